@@ -1,0 +1,58 @@
+"""Predict the whole distribution p(y | x) from a table."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from condflow.densities.distribution import Distribution
+    from condflow.estimators.base import load, predict_dist
+    from condflow.estimators.conformal import Conformal
+    from condflow.estimators.kernels import ConditionalKDE, LeastSquaresCDE, NeighborKDE
+    from condflow.estimators.networks import (
+        KernelMixtureNetwork,
+        MixtureDensityNetwork,
+        NormalizingFlowNetwork,
+    )
+    from condflow.tables.target import Target
+
+__version__ = "0.1.0"
+__all__ = [
+    "ConditionalKDE",
+    "Conformal",
+    "Distribution",
+    "KernelMixtureNetwork",
+    "LeastSquaresCDE",
+    "MixtureDensityNetwork",
+    "NeighborKDE",
+    "NormalizingFlowNetwork",
+    "Target",
+    "load",
+    "predict_dist",
+]
+
+# Names are imported on first use, so that the command line starts without scikit-learn.
+_HOMES = {
+    "densities.distribution": ["Distribution"],
+    "estimators.base": ["load", "predict_dist"],
+    "estimators.conformal": ["Conformal"],
+    "estimators.kernels": ["ConditionalKDE", "LeastSquaresCDE", "NeighborKDE"],
+    "estimators.networks": [
+        "KernelMixtureNetwork",
+        "MixtureDensityNetwork",
+        "NormalizingFlowNetwork",
+    ],
+    "tables.target": ["Target"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"condflow.{module}"), name)
+    if name in ("evaluation", "flows", "plots", "simulators"):
+        return import_module(f"condflow.{name}")
+    raise AttributeError(f"module 'condflow' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

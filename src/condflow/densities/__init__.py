@@ -1,0 +1,1 @@
+"""Densities of one or several targets, and the public `Distribution` over them."""

@@ -1,0 +1,169 @@
+"""What all estimators share: reading the table, the queries, and saving."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from os import PathLike
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from condflow import storage
+from condflow.densities.base import Density
+from condflow.densities.distribution import Distribution
+from condflow.numerics.arrays import Floats
+from condflow.tables.examples import Examples
+from condflow.tables.outcomes import read_groups, read_outcomes
+from condflow.tables.schema import Schema
+from condflow.tables.target import TargetSpace
+
+
+class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
+    """Predicts p(y | x). A subclass sees only numbers, with the targets on a standard scale."""
+
+    target: Any
+
+    @abstractmethod
+    def _fit(self, train: Examples, validation: Examples | None) -> None:
+        """Store the fitted state, as records and arrays, in attributes that end in `_`."""
+
+    @abstractmethod
+    def _conditional(self) -> Callable[[Floats], Density]:
+        """The fitted map from a chunk of `schema_.read(X)` to the density on the standard scale.
+
+        It must not refer to the estimator, which may be fitted again while a distribution lives.
+        """
+
+    @abstractmethod
+    def _floats_per_row(self) -> int:
+        """About how many numbers the density of one row holds, which sets the size of a chunk."""
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        y_upper: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: ArrayLike | None = None,
+        y_upper_val: Any = None,
+    ) -> Self:
+        """Learn p(y | x) from arrays, or pandas or Polars data.
+
+        Rows of one group stay on one side of every internal split. With `y_upper`, a row's target
+        is only known to lie in [y, y_upper]. A validation set replaces the internal splits.
+        """
+        schema = Schema.infer(X)
+        columns = schema.read(X)
+        outcomes = read_outcomes(y, len(columns), y_upper=y_upper, sample_weight=sample_weight)
+        space = TargetSpace.fit(self.target, outcomes)
+        train = Examples.of(columns, outcomes, space, read_groups(groups, len(columns)))
+
+        validation = None
+        if X_val is not None and y_val is not None:
+            columns = schema.read(X_val)
+            held_out = read_outcomes(
+                y_val,
+                len(columns),
+                y_upper=y_upper_val,
+                sample_weight=sample_weight_val,
+                names=outcomes.names,
+            )
+            validation = Examples.of(columns, held_out, space)
+        elif any(part is not None for part in (X_val, y_val, sample_weight_val, y_upper_val)):
+            raise ValueError("A validation set needs both X_val and y_val.")
+
+        self.schema_, self.target_space_, self.target_names_ = schema, space, outcomes.names
+        self.n_features_in_ = len(schema.columns)
+        self._fit(train, validation)
+        return self
+
+    @property
+    def target_(self) -> Any:
+        """The kind of target that was stated or found: a `Target`, or a tuple for several."""
+        targets = self.target_space_.targets
+        return targets[0] if len(targets) == 1 else targets
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if not self.schema_.named:
+            raise AttributeError("The model was fitted without column names.")
+        return np.array([column.name for column in self.schema_.columns], dtype=object)
+
+    def predict_dist(self, X: Any) -> Distribution:
+        """One distribution for each row of X."""
+        check_is_fitted(self)
+        columns, conditional, space = self.schema_.read(X), self._conditional(), self.target_space_
+        return Distribution(
+            lambda rows: space.observe(conditional(columns[rows])),
+            len(columns),
+            names=self.target_names_,
+            floats_per_row=self._floats_per_row(),
+        )
+
+    def predict(self, X: Any) -> Floats:
+        """The mean of each row's distribution."""
+        return self.predict_dist(X).mean()
+
+    def predict_quantiles(self, X: Any, quantiles: ArrayLike) -> Floats:
+        """Shape (n, q), or (n, q, d) for several targets."""
+        dist = self.predict_dist(X)
+        levels = np.asarray(quantiles, dtype=float).reshape(-1, 1)
+        return np.swapaxes(dist.ppf(levels if dist.n_targets == 1 else levels[..., None]), 0, 1)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
+        """The central interval: shape (n, 2), or (n, 2, d) for several targets."""
+        return np.stack(self.predict_dist(X).interval(coverage), axis=1)
+
+    def score(
+        self, X: Any, y: Any, sample_weight: ArrayLike | None = None, *, y_upper: Any = None
+    ) -> float:
+        """The mean log likelihood, in the target's own units. Higher is better."""
+        dist = self.predict_dist(X)
+        outcomes = read_outcomes(
+            y, len(dist), y_upper=y_upper, sample_weight=sample_weight, names=self.target_names_
+        )
+        ends = [end[:, 0] if dist.n_targets == 1 else end for end in (outcomes.y, outcomes.y_upper)]
+        counted = outcomes.weights > 0
+        scores = dist.log_likelihood(*ends)
+        return float(np.average(scores[counted], weights=outcomes.weights[counted]))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the fitted model to one file, which `condflow.load` reads."""
+        check_is_fitted(self)
+        storage.write(self, path)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.string = True
+        tags.target_tags.multi_output = True
+        tags.regressor_tags.poor_score = True  # `score` is a log likelihood, not R squared
+        return tags
+
+
+def load(path: str | PathLike[str]) -> Any:
+    """Read a model that `save` wrote. No code from the file is run."""
+    from condflow.estimators import conformal, kernels, networks  # noqa: F401  (their records)
+
+    return storage.read(path)
+
+
+def predict_dist(model: Any, X: Any) -> Distribution:
+    """`model.predict_dist(X)`, also through a `Pipeline` or a fitted search."""
+    if hasattr(model, "predict_dist"):
+        return model.predict_dist(X)
+    if hasattr(model, "best_estimator_"):
+        return predict_dist(model.best_estimator_, X)
+    if hasattr(model, "steps"):
+        return predict_dist(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
+    raise TypeError(
+        f"{type(model).__name__} is not a condflow estimator, a Pipeline that ends in one, "
+        "or a search that was fitted with refit=True."
+    )

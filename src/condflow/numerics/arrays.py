@@ -1,0 +1,54 @@
+"""Functions that serve NumPy and JAX arrays alike, so that each formula is written once."""
+
+import math
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.special
+from numpy.typing import NDArray
+
+Array: TypeAlias = Any  # a NumPy array, a JAX array or a JAX tracer
+Floats: TypeAlias = NDArray[np.float64]
+
+LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+def namespace(*arrays: Array) -> ModuleType:
+    """`jax.numpy` if any of the arrays is JAX's, else `numpy`."""
+    for array in arrays:
+        if not isinstance(array, np.ndarray | np.generic | float | int):
+            return array.__array_namespace__()
+    return np
+
+
+def special(x: Array) -> ModuleType:
+    """The `scipy.special` that fits the array."""
+    if namespace(x) is np:
+        return scipy.special
+    import jax.scipy.special
+
+    return jax.scipy.special
+
+
+def logsumexp(x: Array, axis: int = 0) -> Array:
+    xp = namespace(x)
+    peak = xp.max(x, axis=axis, keepdims=True)
+    peak = xp.where(xp.isfinite(peak), peak, 0.0)
+    with np.errstate(divide="ignore"):
+        return xp.log(xp.sum(xp.exp(x - peak), axis=axis)) + xp.squeeze(peak, axis)
+
+
+def normal_logpdf(z: Array) -> Array:
+    return -0.5 * z * z - LOG_SQRT_2PI
+
+
+def normal_log_mass(lower: Array, upper: Array) -> Array:
+    """log P(lower < Z < upper) for a standard normal Z, accurate far out in either tail."""
+    xp = namespace(lower, upper)
+    # Mirrored into the left half, neither CDF is rounded to 1.
+    mirror = lower > -upper
+    near = special(upper).log_ndtr(xp.where(mirror, -lower, upper))
+    far = special(upper).log_ndtr(xp.where(mirror, -upper, lower))
+    with np.errstate(divide="ignore"):
+        return near + xp.log(-xp.expm1(far - near))

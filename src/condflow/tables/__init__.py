@@ -1,0 +1,1 @@
+"""Columns of a table to numbers: features, targets and row weights."""
