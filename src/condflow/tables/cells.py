@@ -1,0 +1,196 @@
+"""Any table, taken apart into named columns of two plain forms: `Numbers` and `Coded`."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import issparse
+
+from condflow.numerics.arrays import Floats
+
+DAY = np.timedelta64(86_400, "s")
+FEW_ROWS = 64  # up to here, a dict tells values apart sooner than a library's own tables
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A column whose type says what it is. Dates and durations are in days."""
+
+    kind: str
+    values: Floats
+    zone: str | None = None
+
+
+@dataclass(frozen=True)
+class Coded:
+    """Row i holds distinct[codes[i]], so that Python looks at each value only once."""
+
+    codes: NDArray[np.integer]
+    distinct: list[Any]
+    categorical: bool = False  # the user said so, by the column's type
+
+    def first_row(self, index: int) -> int:
+        return int(np.argmax(self.codes == index))
+
+
+Cells = Numbers | Coded
+
+
+@dataclass(frozen=True)
+class Table:
+    """`cells(j, as_labels, zone)` is column j: coded if asked, and on that time zone's clock."""
+
+    names: list[str]
+    named: bool
+    n_rows: int
+    cells: Callable[[int, bool, str | None], Cells]
+    matrix: np.ndarray | None = None  # the whole table, where it is an array of numbers
+
+
+def open_table(X: Any) -> Table:
+    if issparse(X):
+        raise TypeError("Sparse data is not supported. Pass X.toarray().")
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(X, pandas.DataFrame):
+        table = _open_pandas(X)
+    elif not isinstance(X, np.ndarray | Sequence) and isinstance(
+        frame := nw.from_native(X, pass_through=True), nw.DataFrame | nw.LazyFrame
+    ):
+        table = _open_frame(frame)
+    else:
+        table = _open_array(X)
+
+    shape = (table.n_rows, len(table.names))
+    if 0 in shape:
+        what = "sample" if table.n_rows == 0 else "feature"
+        raise ValueError(
+            f"X is empty: it has 0 {what}(s) (shape={shape}) while a minimum of 1 is required."
+        )
+    if len(set(table.names)) < len(table.names):
+        [(name, count)] = Counter(table.names).most_common(1)
+        raise ValueError(f"X has {count} columns named {name!r}. Expected unique column names.")
+    return table
+
+
+def _open_array(X: Any) -> Table:
+    try:
+        array = np.asarray(X)
+    except ValueError:
+        raise ValueError("The rows of X differ in length.") from None
+    if array.dtype.kind in "SU" and not isinstance(X, np.ndarray):
+        array = np.asarray(X, dtype=object)  # or NumPy spells out the numbers beside a text
+    if array.ndim != 2:
+        raise ValueError(
+            f"X must be a table of rows and columns, but has shape {array.shape}. Reshape your "
+            "data with X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one row."
+        )
+    if np.ma.is_masked(X):
+        array = np.where(X.mask, None, array)
+    return Table(
+        [f"x{j}" for j in range(array.shape[1])],
+        False,
+        len(array),
+        lambda j, as_labels, zone: _array_cells(array[:, j], as_labels),
+        array if array.dtype.kind in "iuf" else None,
+    )
+
+
+def _array_cells(values: np.ndarray, as_labels: bool) -> Cells:
+    kind = values.dtype.kind
+    if kind == "c":
+        raise ValueError("Complex data not supported.")
+    if kind in "OSUT":
+        return _object_cells(values.tolist(), as_labels)
+    if as_labels:
+        distinct, codes = np.unique(values, return_inverse=True)
+        return Coded(codes, list(distinct))
+    if kind == "M":
+        return Numbers("date", (values - np.datetime64(0, "s")) / DAY)
+    if kind == "m":
+        return Numbers("number", values / DAY)
+    return Numbers("boolean" if kind == "b" else "number", values.astype(float, copy=False))
+
+
+def _object_cells(values: list[Any], as_labels: bool, categorical: bool = False) -> Cells:
+    if not as_labels and set(map(type, values)) <= {float, int, Decimal, np.float64, type(None)}:
+        return Numbers("number", np.array(values, dtype=float))
+    try:
+        index = dict.fromkeys(values, 0)
+    except TypeError as error:
+        raise TypeError(
+            f"Each argument must be a string, a number, a boolean or a date ({error})."
+        ) from None
+    index = dict(zip(index, range(len(index)), strict=True))
+    codes = np.fromiter(map(index.__getitem__, values), np.intp, len(values))
+    return Coded(codes, list(index), categorical)
+
+
+def _open_pandas(frame: Any) -> Table:
+    """pandas is read directly, since Narwhals leaves its object columns and odd names to us."""
+    labels = frame.columns.tolist()
+
+    def cells(j: int, as_labels: bool, zone: str | None) -> Cells:
+        series = frame[labels[j]]
+        dtype = series.dtype
+        if isinstance(dtype, np.dtype):
+            return _array_cells(series.to_numpy(), as_labels)
+        if dtype.name == "category":
+            return Coded(series.array.codes, [*dtype.categories.tolist(), None], True)
+        if dtype.kind in "biuf" and not as_labels:
+            values = series.to_numpy(dtype=float, na_value=np.nan)
+            return Numbers("boolean" if dtype.kind == "b" else "number", values)
+        if dtype.kind == "M" and not as_labels:
+            return _series_cells(nw.from_native(series, series_only=True), False, zone)
+        categorical = dtype.name.startswith("dictionary")
+        if len(series) <= FEW_ROWS:
+            return _object_cells(series.tolist(), as_labels or categorical, categorical)
+        codes, distinct = series.factorize()
+        return Coded(codes, [*distinct.tolist(), None], categorical)  # code -1 is missing
+
+    named = labels != list(range(len(labels)))
+    names = [str(label) if named else f"x{label}" for label in labels]
+    return Table(names, named, len(frame), cells)
+
+
+def _open_frame(frame: nw.DataFrame | nw.LazyFrame) -> Table:
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError("X is a lazy frame. Collect or compute it first.")
+    names = frame.columns
+    return Table(
+        names,
+        True,
+        len(frame),
+        lambda j, as_labels, zone: _series_cells(frame.get_column(names[j]), as_labels, zone),
+    )
+
+
+def _series_cells(series: nw.Series, as_labels: bool, zone: str | None) -> Cells:
+    dtype = series.dtype
+    if dtype.is_nested():
+        raise TypeError(f"Each argument must be a string or a number, not a {dtype}.")
+    if not as_labels:
+        if dtype.is_numeric() or dtype == nw.Boolean:
+            values = series if dtype.is_float() else series.cast(nw.Float64)
+            kind = "boolean" if dtype == nw.Boolean else "number"
+            return Numbers(kind, values.to_numpy().astype(float, copy=False))
+        if isinstance(dtype, nw.Datetime) and dtype.time_zone:
+            zone = zone or dtype.time_zone
+            clock = series.dt.convert_time_zone(zone).dt.replace_time_zone(None)
+            return Numbers("date", (clock.to_numpy() - np.datetime64(0, "s")) / DAY, zone)
+        if dtype.is_temporal() and dtype != nw.Time:
+            series = series.cast(nw.Datetime("ms")) if dtype == nw.Date else series
+            return _array_cells(series.to_numpy(), False)
+
+    categorical = dtype in (nw.Categorical, nw.Enum)
+    if len(series) <= FEW_ROWS or not (categorical or dtype == nw.String):
+        return _object_cells(series.to_list(), True, categorical)
+    text = series.cast(nw.String).fill_null("")
+    distinct = text.unique().to_list()
+    codes = text.replace_strict(distinct, list(range(len(distinct))), return_dtype=nw.Int64)
+    return Coded(codes.to_numpy(), distinct, categorical)

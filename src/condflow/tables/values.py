@@ -1,0 +1,139 @@
+"""What a single cell means: as a number, a boolean, a date or a category's label."""
+
+import re
+from collections.abc import Callable, Iterable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from difflib import get_close_matches
+from numbers import Real
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from condflow.tables.cells import DAY
+
+EPOCH = datetime(1970, 1, 1)
+BOOLEANS = {"true": 1.0, "yes": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "0": 0.0}
+NO_VALUE = frozenset(
+    ["na", "n/a", "n.a.", "<na>", "nan", "nat", "null", "none", "missing", "-", "--", "?", "."]
+) | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "\N{EM DASH}"}
+
+NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.I | re.ASCII)
+FORMATTED_NUMBER = re.compile(r"[-+(\u2212]?[$€£¥]?\s?-?\d+([.,'\s]\d{3})*([.,]\d+)?\s?[%$€£¥)]?")
+PADDED_CODE = re.compile(r"0\d+")
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+OTHER_DATE = re.compile(r"(\d\d?([-/.])\d\d?\2\d{4}|\d{4}/\d\d?/\d\d?|\d\d?/\d\d?/\d\d)( .*)?")
+
+
+def is_missing(value: Any) -> bool:
+    if isinstance(value, str | bytes):
+        return value.strip() in ("", "nan")  # the latter is how NumPy puts NaN among strings
+    if isinstance(value, Decimal):
+        return value.is_nan()
+    return value is None or type(value).__name__ == "NAType" or bool(value != value)
+
+
+def as_number(value: Any) -> float | None:
+    """None if the value is no number. Durations and times of day count in days."""
+    if isinstance(value, str):
+        return float(value) if NUMBER.fullmatch(value.strip()) else None
+    if isinstance(value, time):
+        value = datetime.combine(EPOCH, value.replace(tzinfo=None)) - EPOCH
+    if isinstance(value, timedelta | np.timedelta64):
+        return float(np.timedelta64(value) / DAY)
+    return float(value) if isinstance(value, Real | Decimal | np.bool_) else None
+
+
+def as_boolean(value: Any) -> float | None:
+    return BOOLEANS.get(fold(label(value)))
+
+
+def as_moment(value: Any) -> datetime | None:
+    if isinstance(value, str):
+        try:
+            return datetime.fromisoformat(value.strip()) if ISO_DATE.search(value) else None
+        except ValueError:
+            return None
+    if isinstance(value, np.datetime64):
+        value = value.astype("datetime64[us]").item()
+    if isinstance(value, datetime):
+        return value
+    return datetime.combine(value, time()) if isinstance(value, date) else None
+
+
+def as_days(value: Any, zone: str | None) -> float | None:
+    """Days since 1970 by the clock of `zone`, or else by the value's own clock."""
+    if (moment := as_moment(value)) is None:
+        return None
+    if zone and moment.tzinfo:
+        moment = moment.astimezone(ZoneInfo(zone))
+    return (moment.replace(tzinfo=None) - EPOCH) / timedelta(days=1)
+
+
+def label(value: Any) -> str:
+    """A category's name, which is the same for 1 and 1.0, and in every library."""
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, float | np.floating | Decimal):
+        return str(int(value)) if float(value).is_integer() else str(float(str(value)))
+    if (moment := as_moment(value)) is not None:
+        return moment.isoformat(" ").removesuffix(" 00:00:00")
+    return str(value)
+
+
+def fold(text: str) -> str:
+    """What is left of a name without letter case, outer spaces and a whole number's padding."""
+    text = text.strip().casefold()
+    return whole[1] if (whole := re.fullmatch(r"0*(-?\d+)(\.0*)?", text)) else text
+
+
+def matcher(names: Iterable[str]) -> Callable[[str], int]:
+    """Finds a name's index: exactly, or else as the only one that folds alike, or else -1."""
+    exact = {name: index for index, name in enumerate(names)}
+    folded: dict[str, int] = {}
+
+    def find(name: str) -> int:
+        if (index := exact.get(name, exact.get(name.strip()))) is not None:
+            return index
+        if not folded:
+            keys: dict[str, int] = {}
+            for known, index in exact.items():
+                keys[key] = -1 if (key := fold(known)) in keys else index
+            folded.update(keys)
+        return folded.get(fold(name), -1)
+
+    return find
+
+
+def plainly_numbers(spelled: list[str], others: int) -> bool:
+    """Whether distinct values that look like numbers outweigh `others` that are words.
+
+    Codes such as 2, 3, 4 and "5more" are categories. Measurements with a typing slip are not.
+    """
+    whole = all(text.strip().isdigit() for text in spelled)
+    return len(spelled) > (9 * others if whole else others)
+
+
+def locate(wanted: Iterable[str], names: list[str]) -> list[int]:
+    """The position of each wanted column among `names`. No column stands in for two."""
+    wanted = list(wanted)
+    find, taken = matcher(names), set(wanted)
+    positions = [find(name) for name in wanted]
+    missing = [
+        name
+        for name, j in zip(wanted, positions, strict=True)
+        if j < 0 or (names[j] != name and names[j] in taken)
+    ]
+    if missing:
+        others = {fold(name): name for name in names if name not in taken}
+        nearest = get_close_matches(fold(missing[0]), others, n=1)
+        hint = f" Did you mean {others[nearest[0]]!r}?" if nearest else ""
+        more = f" Also missing: {listing(missing[1:])}." if missing[1:] else ""
+        raise ValueError(f"There is no column {missing[0]!r}.{hint}{more}")
+    return positions
+
+
+def listing(names: list[str], most: int = 8) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
