@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC
-from functools import lru_cache, partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -71,9 +71,9 @@ class Column:
                 raise ValueError(f"Row {row} holds {value!r}, which is not a {self.kind}.")
         return np.array(numbers, dtype=float)[cells.codes]
 
-    @property
-    def _find(self) -> Any:
-        return _matcher(self.levels)
+    @cached_property
+    def _find(self) -> values.Matcher:
+        return values.Matcher(self.levels)
 
 
 @record
@@ -130,13 +130,10 @@ class Schema:
             return values.locate([column.name for column in self.columns], table.names)
         if len(table.names) != len(self.columns):
             raise ValueError(
-                f"X has {len(table.names)} features, but the model is expecting "
+                f"X has {len(table.names)} features, but condflow is expecting "
                 f"{len(self.columns)} features as input."
             )
         return list(range(len(self.columns)))
-
-
-_matcher = lru_cache(maxsize=256)(values.matcher)
 
 
 @contextmanager

@@ -1,10 +1,11 @@
 """What a single cell means: as a number, a boolean, a date or a category's label."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from difflib import get_close_matches
+from functools import cached_property
 from numbers import Real
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -88,22 +89,23 @@ def fold(text: str) -> str:
     return whole[1] if (whole := re.fullmatch(r"0*(-?\d+)(\.0*)?", text)) else text
 
 
-def matcher(names: Iterable[str]) -> Callable[[str], int]:
+class Matcher:
     """Finds a name's index: exactly, or else as the only one that folds alike, or else -1."""
-    exact = {name: index for index, name in enumerate(names)}
-    folded: dict[str, int] = {}
 
-    def find(name: str) -> int:
-        if (index := exact.get(name, exact.get(name.strip()))) is not None:
-            return index
-        if not folded:
-            keys: dict[str, int] = {}
-            for known, index in exact.items():
-                keys[key] = -1 if (key := fold(known)) in keys else index
-            folded.update(keys)
-        return folded.get(fold(name), -1)
+    def __init__(self, names: Iterable[str]) -> None:
+        self.exact = {name: index for index, name in enumerate(names)}
 
-    return find
+    @cached_property
+    def folded(self) -> dict[str, int]:
+        folded: dict[str, int] = {}
+        for name, index in self.exact.items():
+            key = fold(name)
+            folded[key] = -1 if key in folded else index
+        return folded
+
+    def __call__(self, name: str) -> int:
+        index = self.exact.get(name, self.exact.get(name.strip()))
+        return self.folded.get(fold(name), -1) if index is None else index
 
 
 def plainly_numbers(spelled: list[str], others: int) -> bool:
@@ -118,7 +120,7 @@ def plainly_numbers(spelled: list[str], others: int) -> bool:
 def locate(wanted: Iterable[str], names: list[str]) -> list[int]:
     """The position of each wanted column among `names`. No column stands in for two."""
     wanted = list(wanted)
-    find, taken = matcher(names), set(wanted)
+    find, taken = Matcher(names), set(wanted)
     positions = [find(name) for name in wanted]
     missing = [
         name
