@@ -52,3 +52,36 @@ def normal_log_mass(lower: Array, upper: Array) -> Array:
     far = special(upper).log_ndtr(xp.where(mirror, -upper, lower))
     with np.errstate(divide="ignore"):
         return near + xp.log(-xp.expm1(far - near))
+
+
+def pick(index: Array, *tables: Array) -> list[Array]:
+    """`table[index[i], i]` for each table, whose other axes broadcast against the index."""
+    xp, size = namespace(index), len(tables[0])
+    if xp is np:
+        cells = tables[0][0].size
+        flat = index * cells + np.arange(cells).reshape(tables[0].shape[1:])
+        return [np.take(table, flat) for table in tables]
+    # Compiled, a masked sum beats a gather, whose gradient is a scatter.
+    chosen = xp.arange(size).reshape(-1, *[1] * index.ndim) == index
+    return [xp.sum(xp.where(chosen, table, 0.0), axis=0) for table in tables]
+
+
+def positive(raw: Array, limit: float) -> Array:
+    """exp(raw), held within exp(-limit) and exp(limit)."""
+    xp = namespace(raw)
+    return xp.exp(xp.clip(raw, -limit, limit))
+
+
+def strictly_lower(entries: Array, d: int) -> Array:
+    """Matrices (d, d, ...) that hold the d (d - 1) / 2 entries below the diagonal, row by row."""
+    xp = namespace(entries)
+    source = np.zeros((d, d), dtype=int)
+    source[np.tril_indices(d, -1)] = 1 + np.arange(len(entries))
+    return xp.concatenate([xp.zeros((1, *entries.shape[1:]), entries.dtype), entries])[source]
+
+
+def solve_unit_lower(lower: Array, z: Array) -> Array:
+    """The y for which y + lower y = z, where `lower` comes from `strictly_lower`."""
+    for column in range(len(z)):
+        z = z - lower[:, column] * z[column]
+    return z

@@ -1,0 +1,44 @@
+"""A shift and a scale for each target."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from condflow.flows.base import Flow, Slots
+from condflow.numerics.arrays import Array, namespace
+from condflow.records import record
+
+MAX_LOG_SCALE = 15.0
+
+
+class Parameters(NamedTuple):
+    location: Array
+    gain: Array
+    log_det: Array
+
+
+@record
+@dataclass(frozen=True)
+class Affine(Flow):
+    """z = (y - location) / scale. In this form the location stays put while the scale shrinks."""
+
+    elementwise = True
+
+    def n_raw(self, d: int) -> int:
+        return 2 * d
+
+    def slots(self, d: int) -> Slots:
+        return Slots(np.arange(d)[None], d + np.arange(d)[None])
+
+    def constrain(self, raw: Array, shared: Array, d: int, position: int) -> Parameters:
+        xp = namespace(raw)
+        location, log_scale = xp.split(raw, 2)
+        log_gain = -xp.clip(log_scale, -MAX_LOG_SCALE, MAX_LOG_SCALE)
+        return Parameters(location, xp.exp(log_gain), log_gain.sum(axis=0))
+
+    def forward(self, params: Parameters, y: Array) -> tuple[Array, Array]:
+        return (y - params.location) * params.gain, params.log_det
+
+    def inverse(self, params: Parameters, z: Array) -> Array:
+        return params.location + z / params.gain

@@ -1,0 +1,128 @@
+"""Each target's own flows, steered by the targets before it."""
+
+import math
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from condflow.flows.affine import Affine
+from condflow.flows.base import Flow, Slots
+from condflow.flows.chain import Chain
+from condflow.flows.spline import Spline
+from condflow.flows.tail import Tail
+from condflow.numerics.arrays import Array, Floats, namespace, strictly_lower
+from condflow.records import record
+
+REACH = 5.0  # earlier targets steer less and less beyond this, which keeps the moments finite
+
+
+class Parameters(NamedTuple):
+    centre: Array  # (d, 1, M, n)
+    lower: Array  # (d, d, 1, M, n)
+    context: Array  # (1, M, hidden, n)
+    raw: Array  # (inner parameters, d, 1, M, n)
+    weights: tuple[Array, ...]  # each (d - 1, 1, M, outputs, inputs)
+
+
+@record
+@dataclass(frozen=True)
+class Autoregressive(Flow):
+    """Carries each target through `flows`, whose parameters also depend on the earlier targets.
+
+    The dependence is a linear regression on their residuals, whose slopes vary by row, plus a
+    small network that reads their values and a summary of the row.
+    """
+
+    flows: tuple[Flow, ...] = (Affine(), Tail(), Spline())
+    hidden: int = 32
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "flows", tuple(self.flows))
+        if not self.flows or not all(getattr(flow, "elementwise", False) for flow in self.flows):
+            raise ValueError("Autoregressive takes one or more Affine, Spline and Tail flows.")
+
+    @property
+    def _inner(self) -> Chain:
+        return Chain(self.flows, 1)
+
+    def _raw_sizes(self, d: int) -> list[int]:
+        return [d, d * (d - 1) // 2, self.hidden, self._inner.n_raw * d]
+
+    def _weight_shapes(self, d: int) -> list[tuple[int, int, int]]:
+        hidden = self.hidden
+        layers = [(hidden, d - 1), (hidden, 1), (hidden, hidden), (self._inner.n_raw, hidden)]
+        return [(d - 1, *shape) for shape in layers]
+
+    def n_raw(self, d: int) -> int:
+        return sum(self._raw_sizes(d))
+
+    def n_shared(self, d: int) -> int:
+        return sum(map(math.prod, self._weight_shapes(d)))
+
+    def initial_shared(self, d: int, rng: np.random.Generator) -> Floats:
+        first, bias, second, last = self._weight_shapes(d)
+        n_earlier = np.arange(1, d).reshape(-1, 1, 1)
+        parts = [
+            rng.normal(size=first) / np.sqrt(n_earlier),
+            rng.normal(size=bias),
+            rng.normal(size=second) / math.sqrt(self.hidden),
+            np.zeros(last),
+        ]
+        return np.concatenate([part.ravel() for part in parts])
+
+    def slots(self, d: int) -> Slots:
+        start = sum(self._raw_sizes(d)[:-1])
+        return Slots(np.arange(d)[None], start + self._inner.slots.log_scale * d + np.arange(d))
+
+    def constrain(self, raw: Array, shared: Array, d: int, position: int) -> Parameters:
+        xp = namespace(raw)
+        centre, lower, context, own = xp.split(raw, list(accumulate(self._raw_sizes(d)))[:-1])
+        shapes = self._weight_shapes(d)
+        pieces = xp.split(shared, list(accumulate(map(math.prod, shapes)))[:-1])
+        first, *others = (
+            xp.moveaxis(piece.reshape(*shape, shared.shape[1]), -1, 1)[:, None]
+            for piece, shape in zip(pieces, shapes, strict=True)
+        )
+        earlier = np.tri(d - 1, dtype=raw.dtype)[:, None, None, None]
+        return Parameters(
+            centre,
+            strictly_lower(lower, d),
+            xp.moveaxis(context, 0, -2),
+            own.reshape(self._inner.n_raw, d, *raw.shape[1:]),
+            (first * earlier, *others),
+        )
+
+    def _steering(self, params: Parameters, y: Array, which: slice) -> Array:
+        """What the earlier targets add to the raw parameters of `which` of the later ones."""
+        xp = namespace(y, params.raw)
+        first, bias, second, last = (weight[which] for weight in params.weights)
+        seen = xp.moveaxis(REACH * xp.tanh(y[:-1] / REACH), 0, -2)
+        hidden = xp.maximum(first @ seen + bias + params.context, 0.0)
+        return xp.moveaxis(last @ xp.maximum(second @ hidden, 0.0), -2, 0)
+
+    def _constrain_inner(self, raw: Array) -> tuple[Any, ...]:
+        return self._inner.constrain(raw, raw[:0])
+
+    def forward(self, params: Parameters, y: Array) -> tuple[Array, Array]:
+        xp = namespace(y, params.raw)
+        residual = y - params.centre
+        residual = residual + (params.lower * residual).sum(axis=1)
+        steering = self._steering(params, y, slice(None))
+        raw = params.raw + xp.pad(steering, [(0, 0), (1, 0), (0, 0), (0, 0), (0, 0)])
+        z, log_det = self._inner.forward(self._constrain_inner(raw), residual[None, None])
+        return z[0, 0], log_det[0].sum(axis=0)
+
+    def inverse(self, params: Parameters, z: Array) -> Array:
+        xp = namespace(z, params.raw)
+        residual = xp.zeros_like(z + params.centre)
+        for target in range(len(z)):
+            raw = params.raw[:, target]
+            if target:
+                y = params.centre + residual
+                raw = raw + self._steering(params, y, slice(target - 1, target))[:, 0]
+            own = self._inner.inverse(self._constrain_inner(raw), z[target][None, None])[0, 0]
+            own = own - (params.lower[target] * residual).sum(axis=0)
+            residual = xp.where(np.arange(len(z)).reshape(-1, 1, 1, 1) == target, own, residual)
+        return params.centre + residual

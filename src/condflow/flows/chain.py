@@ -1,0 +1,78 @@
+"""Flows applied one after another."""
+
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from condflow.flows.base import Flow, Slots
+from condflow.numerics.arrays import Array, Floats, namespace
+from condflow.records import record
+
+
+def _split(array: Array, sizes: list[int]) -> list[Array]:
+    return namespace(array).split(array, list(accumulate(sizes))[:-1])
+
+
+@record
+@dataclass(frozen=True)
+class Chain:
+    """The flows in order from the data to the base, for M models of n rows each.
+
+    Raw parameters have shape (n_raw, M, n) and shared ones (n_shared, M, 1). Values have shape
+    (d, G, M, n), where G is any batch; G and M may be 1.
+    """
+
+    flows: tuple[Flow, ...]
+    n_targets: int
+
+    @property
+    def n_raw(self) -> int:
+        return sum(flow.n_raw(self.n_targets) for flow in self.flows)
+
+    @property
+    def n_shared(self) -> int:
+        return sum(flow.n_shared(self.n_targets) for flow in self.flows)
+
+    def initial_shared(self, rng: np.random.Generator) -> Floats:
+        return np.concatenate([flow.initial_shared(self.n_targets, rng) for flow in self.flows])
+
+    @property
+    def slots(self) -> Slots:
+        """Those of the first flow that has any."""
+        offset = 0
+        for flow in self.flows:
+            if slots := flow.slots(self.n_targets):
+                return Slots(slots.location + offset, slots.log_scale + offset)
+            offset += flow.n_raw(self.n_targets)
+        none = np.empty((0, self.n_targets), dtype=np.intp)
+        return Slots(none, none)
+
+    def constrain(self, raw: Array, shared: Array) -> tuple[Any, ...]:
+        d = self.n_targets
+        raws = _split(raw[:, None], [flow.n_raw(d) for flow in self.flows])
+        shareds = _split(shared, [flow.n_shared(d) for flow in self.flows])
+        return tuple(
+            flow.constrain(raws[position], shareds[position], d, position)
+            for position, flow in enumerate(self.flows)
+        )
+
+    def take(self, params: tuple[Any, ...], rows: Array) -> tuple[Any, ...]:
+        """The parameters of the chosen rows. Shared weights are tuples, and stay whole."""
+        return tuple(
+            own._make(part if isinstance(part, tuple) else part[..., rows] for part in own)
+            for own in params
+        )
+
+    def forward(self, params: tuple[Any, ...], y: Array) -> tuple[Array, Array]:
+        log_det = 0.0
+        for flow, own in zip(self.flows, params, strict=True):
+            y, step = flow.forward(own, y)
+            log_det = log_det + step
+        return y, namespace(y).broadcast_to(log_det, y.shape[1:])
+
+    def inverse(self, params: tuple[Any, ...], z: Array) -> Array:
+        for flow, own in zip(reversed(self.flows), reversed(params), strict=True):
+            z = flow.inverse(own, z)
+        return z

@@ -1,0 +1,56 @@
+"""A squeeze or a stretch around a point."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from condflow.flows.base import Flow, stagger
+from condflow.numerics.arrays import Array, namespace, positive
+from condflow.records import record
+
+
+class Parameters(NamedTuple):
+    alpha: Array
+    beta: Array
+    gamma: Array
+
+
+def _length(offset: Array) -> Array:
+    xp = namespace(offset)
+    if len(offset) == 1:
+        return xp.abs(offset[0])
+    return xp.sqrt((offset * offset).sum(axis=0) + 1e-30)  # keeps the gradient finite at zero
+
+
+@record
+@dataclass(frozen=True)
+class Radial(Flow):
+    """z = y + alpha beta (y - gamma) / (alpha + |y - gamma|), with alpha > 0 and beta > -1."""
+
+    def n_raw(self, d: int) -> int:
+        return d + 2
+
+    def constrain(self, raw: Array, shared: Array, d: int, position: int) -> Parameters:
+        alpha, beta, gamma = namespace(raw).split(raw, [1, 2])
+        return Parameters(
+            positive(alpha[0], 7.0), positive(beta[0], 7.0) - 1, gamma + stagger(position, d, raw)
+        )
+
+    def forward(self, params: Parameters, y: Array) -> tuple[Array, Array]:
+        xp = namespace(y, params.gamma)
+        offset = y - params.gamma
+        nearness = params.alpha / (params.alpha + _length(offset))
+        push = params.beta * nearness
+        log_det = xp.log(1 + push * nearness)
+        if len(y) > 1:
+            log_det = log_det + (len(y) - 1) * xp.log(1 + push)
+        return y + push * offset, log_det
+
+    def inverse(self, params: Parameters, z: Array) -> Array:
+        xp, alpha = namespace(z, params.gamma), params.alpha
+        offset = z - params.gamma
+        reach, inner = _length(offset), alpha * (1 + params.beta)
+        # r^2 + 2 half r - alpha reach = 0. Each branch is the form that does not cancel.
+        half, product = 0.5 * (inner - reach), alpha * reach
+        larger = xp.abs(half) + xp.sqrt(half * half + product)
+        r = xp.where(half > 0, product / larger, larger)
+        return params.gamma + offset * ((alpha + r) / (inner + r))

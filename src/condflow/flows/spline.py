@@ -1,0 +1,96 @@
+"""A monotone rational-quadratic spline for each target."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from condflow.flows.base import Flow
+from condflow.numerics.arrays import Array, namespace, pick, positive
+from condflow.records import record
+
+MAX_LOG_SIZE = 4.0  # of a bin's width or height, before they are normalised
+MAX_LOG_SLOPE = 6.0
+
+
+class Parameters(NamedTuple):
+    """Each has one entry for each knot, first."""
+
+    inputs: Array
+    outputs: Array
+    slopes: Array
+
+
+class Piece(NamedTuple):
+    start: Array
+    width: Array
+    base: Array
+    height: Array
+    first_slope: Array
+    last_slope: Array
+
+
+def _piece(params: Parameters, knots: Array, value: Array) -> Piece:
+    """The piece of the spline in which each value lies."""
+    index = (value >= knots[1:-1]).sum(axis=0)
+    start, base, first_slope = pick(index, *(table[:-1] for table in params))
+    end, top, last_slope = pick(index, *(table[1:] for table in params))
+    return Piece(start, end - start, base, top - base, first_slope, last_slope)
+
+
+@record
+@dataclass(frozen=True)
+class Spline(Flow):
+    """`bins` monotone pieces on [-bound, bound], which join the identity smoothly outside."""
+
+    bins: int = 8
+    bound: float = 4.0
+    elementwise = True
+
+    def __post_init__(self) -> None:
+        if self.bins < 2 or not self.bound > 0:
+            raise ValueError(f"A spline needs at least 2 bins and a positive bound, got {self}.")
+
+    def n_raw(self, d: int) -> int:
+        return (3 * self.bins - 1) * d
+
+    def constrain(self, raw: Array, shared: Array, d: int, position: int) -> Parameters:
+        xp = namespace(raw)
+        widths, heights, slopes = xp.split(
+            raw.reshape(3 * self.bins - 1, d, *raw.shape[1:]), [self.bins, 2 * self.bins]
+        )
+        edge = xp.ones_like(slopes[:1])
+        slopes = xp.concatenate([edge, positive(slopes, MAX_LOG_SLOPE), edge])
+        return Parameters(self._knots(widths), self._knots(heights), slopes)
+
+    def _knots(self, raw: Array) -> Array:
+        xp = namespace(raw)
+        # A product with a triangle of ones: XLA's cumulative sum is far slower.
+        triangle = np.tri(self.bins + 1, self.bins, -1, dtype=raw.dtype)
+        running = xp.tensordot(triangle, positive(raw, MAX_LOG_SIZE), axes=1)
+        return running * (2 * self.bound / running[-1]) - self.bound
+
+    def forward(self, params: Parameters, y: Array) -> tuple[Array, Array]:
+        xp = namespace(y, params.inputs)
+        inside = xp.clip(y, -self.bound, self.bound)
+        start, width, base, height, first, last = _piece(params, params.inputs, inside)
+        secant, done = height / width, (inside - start) / width
+        left = 1 - done
+        cross = done * left
+        share = 1 / (secant + (first + last - 2 * secant) * cross)
+        z = base + height * share * (secant * done * done + first * cross)
+        slope = (secant * share) ** 2 * (last * done**2 + 2 * secant * cross + first * left**2)
+        return z + (y - inside), xp.log(slope).sum(axis=0)
+
+    def inverse(self, params: Parameters, z: Array) -> Array:
+        xp = namespace(z, params.inputs)
+        inside = xp.clip(z, -self.bound, self.bound)
+        start, width, base, height, first, last = _piece(params, params.outputs, inside)
+        secant, risen = height / width, xp.clip((inside - base) / height, 0.0, 1.0)
+        # The odds of the place in the piece solve a quadratic whose discriminant is a sum of
+        # squares. Each branch is the form that does not cancel.
+        tilt = first * (1 - risen) - last * risen
+        larger = xp.abs(tilt) + xp.sqrt(tilt * tilt + 4 * secant**2 * risen * (1 - risen))
+        done = xp.where(tilt > 0, 2 * secant * risen, larger)
+        left = xp.where(tilt > 0, larger, 2 * secant * (1 - risen))
+        return start + width * done / (done + left) + (z - inside)
