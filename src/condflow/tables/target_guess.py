@@ -1,0 +1,117 @@
+"""Recognises a grid, masses and skew in the values of one target.
+
+Each function takes the distinct values, ascending, with how often each occurs. The rules hardly
+depend on the unit or the origin, so that a rescaled target gets the same model.
+"""
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from condflow.densities.axis import Grid, Warp
+from condflow.numerics.arrays import Floats
+
+MIN_ROWS = 50  # ties among fewer rows prove nothing
+MIN_PILE = 5  # rows at the smallest or largest value
+MIN_SHARE = 0.04  # of the rows that no other mass holds, for a mass inside the range
+MAX_MASSES = 12
+COARSE_SPREAD, COUNT_SPREAD = 40, 300  # the widest spread, in steps, of a guessed grid
+MIN_WARP_GAIN = 0.08  # in the squared correlation with normal scores
+
+
+def guess_grid(values: Floats, counts: Floats) -> Grid | None:
+    """A guessed grid rules values out, so it takes many ties beside those of the mode."""
+    others = counts.sum() - counts.max(initial=0)
+    if counts.sum() < MIN_ROWS or others < max(20, 2 * len(values)):
+        return None
+    extent, gaps = values[-1] - values[0], np.diff(values)
+    # Gaps far below the others come from rounding error, as in 0.1 + 0.2 beside 0.3.
+    step = (
+        extent
+        / np.rint(gaps / gaps[gaps > 1e-6 * np.median(gaps[gaps > 1e-12 * extent])].min()).sum()
+    )
+    for candidate in (float(f"{step:.5g}"), float(step)):
+        grid = Grid(candidate, origin_of(values[0], candidate))
+        if grid.holds(values).all():
+            low, high = _quantiles(values, counts, np.array([0.16, 0.84]))
+            is_count = grid.step == 1 or (grid.origin == 0 and 0 <= values[0] < 1.5 * grid.step)
+            limit = COUNT_SPREAD if is_count else COARSE_SPREAD
+            rest = _quantiles(
+                values, np.where(counts == counts.max(), 1, counts), np.array([0.16, 0.84])
+            )
+            return grid if max(high - low, np.ptp(rest)) / 2 <= limit * grid.step else None
+    return None
+
+
+def origin_of(value: float, step: float) -> float:
+    """The origin nearest to zero of the grid that passes through a value."""
+    if Grid(step, 0.0).holds(np.asarray(value)):
+        return 0.0
+    return float(f"{value % step:.12g}")
+
+
+def has_mass_at_zero(values: Floats, counts: Floats) -> bool:
+    """Whether zero is the smallest value, and frequent enough to be a bound."""
+    return bool(counts.sum() >= MIN_ROWS and values[0] == 0 and counts[0] >= MIN_PILE)
+
+
+def guess_masses(values: Floats, counts: Floats, grid: Grid | None) -> Floats:
+    """Values that pile up at an end of the range, or are very frequent inside it."""
+    if counts.sum() < MIN_ROWS or len(values) == 1:
+        return values[:0]
+    order = np.argsort(-counts, kind="stable")[:MAX_MASSES]
+    remaining = counts.sum() - np.cumsum(counts[order]) + counts[order]
+    frequent = (counts[order] >= MIN_SHARE * remaining) & (counts[order] >= 4 * MIN_PILE)
+    found = np.zeros(len(values), dtype=bool)
+    found[order] = np.logical_and.accumulate(frequent)
+    if grid is None:
+        piled = counts[[0, -1]] >= 3 * np.array(
+            [np.median(counts[1:11]), np.median(counts[-11:-1])]
+        )
+    else:
+        # Every cell is a mass already. It needs room only if it towers over its neighbours,
+        # or ends the range abruptly.
+        padded = np.pad(counts, 1)
+        found &= (counts >= 3 * np.maximum(padded[:-2], padded[2:])) & (len(values) >= 10)
+        piled = counts[[0, -1]] >= 0.5 * counts[[1, -2]]
+    found[[0, -1]] |= piled & (counts[[0, -1]] >= MIN_PILE)
+    return values[found]
+
+
+def best_warp(
+    values: Floats, weights: Floats, ends: tuple[float, float], grid: Grid | None
+) -> tuple[Warp | None, bool]:
+    """The mildest warp that makes the values about as Gaussian as any, and whether it pays.
+
+    The measure is the correlation with normal scores. Unlike a likelihood, it gains nothing from
+    stretching the axis around a tied value.
+    """
+    if len(values) < 10:
+        return None, False
+    shares = weights / weights.sum()
+    levels = np.cumsum(shares)
+    # A few hundred values stand for all, the extremes among them.
+    picks = np.searchsorted(levels, ndtr(np.linspace(-5.5, 5.5, 256))).clip(max=len(values) - 1)
+    picks = np.unique(np.concatenate([[0, len(values) - 1], picks]))
+    y, share = values[picks], np.diff(levels[picks], prepend=0.0)
+    scores = ndtri((levels - shares / 2)[picks].clip(1e-12, 1 - 1e-12))
+    scores -= share @ scores
+
+    def normality(warped: Floats) -> Floats:
+        centred = warped - (warped @ share)[..., None]
+        return (centred @ (share * scores)) ** 2 / (centred**2 @ share) / (share @ scores**2)
+
+    spread = values[3 * len(values) // 4] - values[len(values) // 4]
+    widths = spread * 2.0 ** np.arange(2, -30, -1)[:, None]
+    widths = widths[widths[:, 0] >= (0 if grid is None else grid.step / 2)]
+    inside = _quantiles(values, weights, np.array([0, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98, 1]))
+    centres = np.hstack([y[0] - 2 * widths, inside + 0 * widths, y[-1] + 2 * widths])
+    fits = normality(np.arcsinh((y - centres[..., None]) / widths[..., None]))
+    row = np.argmax(fits.max(axis=1) >= fits.max() - 0.002)
+    centre, width = float(centres[row, fits[row].argmax()]), float(widths[row, 0])
+    gain = fits[row].max() - normality((y - y[0]) / (y[-1] - y[0]))
+    warp = Warp(centre, width, (ends[0] - centre) / width, (ends[1] - centre) / width)
+    return warp, bool(gain >= MIN_WARP_GAIN + 2 * np.sum(shares**2) * (grid is None))
+
+
+def _quantiles(values: Floats, weights: Floats, levels: Floats) -> Floats:
+    return np.quantile(values, levels, weights=weights, method="inverted_cdf")
