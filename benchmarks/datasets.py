@@ -45,6 +45,8 @@ class Split:
     y_train: pd.Series | pd.DataFrame
     X_test: pd.DataFrame
     y_test: pd.Series | pd.DataFrame
+    test_rows: np.ndarray  # positions in the table: the splits of a small table share rows
+    groups: np.ndarray | None = None  # of the training rows
 
 
 @cache
@@ -64,7 +66,7 @@ def take(table: str, frame: pd.DataFrame, rows: Rows, index: int = 0) -> Split:
     entry = manifest()[table]
     X, y = frame[entry["features"]], frame[entry["targets"]].squeeze("columns")
     parts = [part.iloc[chosen].reset_index(drop=True) for chosen in rows for part in (X, y)]
-    return Split(table, index, *parts)
+    return Split(table, index, *parts, test_rows=rows[1])
 
 
 def splits(group: str, table: str) -> Iterator[Split]:

@@ -1,0 +1,1 @@
+"""The accuracy benchmark: condflow beside its peers on real tables."""

@@ -1,0 +1,106 @@
+"""Every method by name: the peers, condflow at each effort, and its ablations."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+
+import joblib
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import TimeSeriesSplit
+
+from benchmarks.accuracy.baselines import IgnoreX, LinearGaussian
+from benchmarks.accuracy.peer import Targets
+from benchmarks.accuracy.scores import Method
+from benchmarks.accuracy.torch_peers import Cde, LightGBMLSS, Zuko
+from benchmarks.accuracy.tree_peers import CatBoost, NGBoost, QuantileForest
+
+
+class Condflow:
+    packages = ("condflow", "jax")
+
+    def __init__(self, **settings: Any) -> None:
+        self.settings = {"random_state": 0, "n_jobs": joblib.cpu_count()} | settings
+
+    def fit(self, X: pd.DataFrame, y: Targets, groups: np.ndarray | None = None) -> Self:
+        from condflow import NormalizingFlowNetwork
+
+        self.model = NormalizingFlowNetwork(**self.settings).fit(X, y, groups=groups)
+        return self
+
+    def quantiles(self, X: pd.DataFrame, levels: np.ndarray) -> np.ndarray:
+        return self.model.predict_quantiles(X, levels).swapaxes(0, 1)
+
+    def logpdf(self, X: pd.DataFrame, y: Targets) -> np.ndarray | None:
+        """None where it would be a log probability, which no density can be compared with."""
+        if not self.model.target_.is_continuous:
+            return None
+        return self.model.predict_dist(X).logpdf(y.to_numpy())
+
+
+class CondflowWithoutGroups(Condflow):
+    def fit(self, X: pd.DataFrame, y: Targets, groups: np.ndarray | None = None) -> Self:
+        return super().fit(X, y)
+
+
+class SeparateCondflows:
+    """One model for each target, as if the targets were independent given x."""
+
+    packages = Condflow.packages
+
+    def fit(self, X: pd.DataFrame, y: Targets, groups: np.ndarray | None = None) -> Self:
+        self.models = {name: Condflow(target="continuous").fit(X, y[name], groups) for name in y}
+        return self
+
+    def quantiles(self, X: pd.DataFrame, levels: np.ndarray) -> np.ndarray:
+        return np.stack([model.quantiles(X, levels) for model in self.models.values()], axis=-1)
+
+    def logpdf(self, X: pd.DataFrame, y: Targets) -> np.ndarray:
+        return sum(model.logpdf(X, y[name]) for name, model in self.models.items())
+
+
+PEERS: dict[str, Callable[[], Method]] = {
+    "ngboost": NGBoost,
+    "catboost": CatBoost,
+    "quantile-forest": QuantileForest,
+    "zuko": Zuko,
+    "lightgbmlss": LightGBMLSS,
+    "cde": Cde,
+}
+
+# Each changes one thing about the default. A new line is a new method, by that name.
+ABLATIONS: dict[str, dict[str, Any]] = {
+    "plain-features": {"features": "plain"},
+    "no-noise": {"x_noise": 0.0, "y_noise": 0.0},
+    "one-member": {"n_members": 1},
+    "affine-only": {"flows": ["affine"]},
+}
+
+OWN: dict[str, Callable[[], Method]] = {
+    "balanced": Condflow,
+    "continuous": partial(Condflow, target="continuous"),
+    "fast": partial(Condflow, effort="fast"),
+    "best": partial(Condflow, effort="best"),
+    "time-cv": partial(Condflow, cv=TimeSeriesSplit(5)),
+    "without-groups": CondflowWithoutGroups,
+    "separate": SeparateCondflows,
+    **{name: partial(Condflow, **settings) for name, settings in ABLATIONS.items()},
+}
+
+BASELINES: dict[str, Callable[[], Method]] = {"linear": LinearGaussian, "ignore-x": IgnoreX}
+METHODS = PEERS | BASELINES | OWN
+
+# What each group runs unless methods are named, and what its tables show.
+PLAN = {
+    "suite": (*PEERS, "fast", "balanced", "continuous", "best"),
+    "held_out": (*PEERS, "fast", "balanced", "continuous", "best"),
+    "uci": ("ngboost", "catboost", "continuous"),
+    "joint": ("ngboost", "separate", "continuous"),
+    "few_rows": (*BASELINES, "balanced"),
+    "noise_only": (*BASELINES, "balanced"),
+    "wide": (*BASELINES, "balanced"),
+    "unseen_groups": ("without-groups", "balanced"),
+    "future": ("balanced", "time-cv"),
+}
+MAX_SPLITS = {"cde": 3}  # half a minute a fit, whatever the table's size
+TIMED = ("ngboost", "fast", "balanced")
