@@ -1,0 +1,89 @@
+"""Weighted averages of components that each carry y to a standard normal."""
+
+from abc import abstractmethod
+from functools import cached_property
+
+import numpy as np
+from scipy.special import log_ndtr, ndtr, ndtri
+
+from condflow.densities.base import Univariate, log_average
+from condflow.numerics.arrays import Floats, normal_logpdf
+from condflow.numerics.quadrature import Index
+from condflow.numerics.roots import invert
+
+
+class Blend(Univariate):
+    """K components with `log_weights` of shape (K, n) or (K, 1). Their values are (G, K, n)."""
+
+    log_weights: Floats
+
+    @abstractmethod
+    def _scores(self, y: Floats) -> tuple[Floats, Floats]:
+        """Each component's normal score of y, and the log of its slope."""
+
+    @abstractmethod
+    def _quantiles(self, z: Floats) -> Floats:
+        """Each component's own quantile."""
+
+    @property
+    def width(self) -> int:
+        return len(self.log_weights)
+
+    @cached_property
+    def weights(self) -> Floats:
+        return np.exp(self.log_weights)
+
+    def _average(self, values: Floats) -> Floats:
+        return np.einsum("gkn,kn->gn", values, self.weights)
+
+    def logpdf(self, y: Floats) -> Floats:
+        z, log_slope = self._scores(y)
+        return log_average(normal_logpdf(z) + log_slope, self.log_weights)
+
+    def _log_tail(self, z: Floats) -> Floats:
+        """The log of the average of Phi(z). Near 0, it comes from the other side."""
+        near, other = log_average(log_ndtr(z), self.log_weights), self._average(ndtr(-z))
+        return np.where(other < 0.5, np.log1p(-other), near)
+
+    def logcdf(self, y: Floats) -> Floats:
+        return self._log_tail(self._scores(y)[0])
+
+    def logsf(self, y: Floats) -> Floats:
+        return self._log_tail(-self._scores(y)[0])
+
+    def tails(self, y: Floats) -> tuple[Floats, Floats]:
+        z = self._scores(y)[0]
+        # Each component gives its side 1 or 0, plus or minus its smaller tail.
+        small = self._average(np.copysign(ndtr(-np.abs(z)), z))
+        left = np.signbit(z)
+        cdf, sf = self._average(~left) - small, self._average(left) + small
+        return np.where(sf < cdf, 1 - sf, cdf), np.where(sf < cdf, sf, 1 - cdf)
+
+    def _residual(self, y: Floats, goal: Floats, rows: Index | None) -> tuple[Floats, Floats]:
+        """On the scale of normal scores, where the CDF is nearly a straight line."""
+        own = self if rows is None else self.take(rows)
+        z, log_slope = own._scores(y)
+        side = np.where(goal > 0, -1.0, 1.0)
+        score = side * ndtri(np.minimum(own._average(ndtr(side[:, None] * z)), 1.0))
+        slope = own._average(np.exp(log_slope + 0.5 * ((score * score)[:, None] - z * z)))
+        return score - goal, slope
+
+    def quantile(self, z: Floats) -> Floats:
+        own = self._quantiles(z)
+        if self.width == 1:
+            return own[:, 0]
+        low, high = own.min(axis=1), own.max(axis=1)
+        largest = np.finfo(float).max
+        high = np.where(low < high, np.minimum(high, largest), high)
+        low = np.where(low < high, np.maximum(low, -largest), low)
+        start = np.fmin(np.fmax(self._average(own), low), high)
+        return invert(self._residual, np.broadcast_to(z, start.shape), low, high, start)
+
+
+def choose(weights: Floats, uniforms: Floats) -> Index:
+    """The component that each uniform number (G, n) picks, for weights (K, n) or (K, 1)."""
+    size, n = weights.shape
+    # Each row's cumulative weights are lifted above those before it, so that one search serves all.
+    lifted = (np.minimum(np.cumsum(weights, axis=0), 1.0) + np.arange(n)).T.ravel()
+    found = np.searchsorted(lifted, uniforms + np.arange(n))
+    return np.clip(found - size * np.arange(n), 0, size - 1)

@@ -1,0 +1,132 @@
+"""The rows of a distribution, built when they are needed and worked on in blocks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from condflow.densities.base import N_POINTS, Density, Rows, Univariate
+from condflow.numerics.parallel import BLOCK, slices, spread
+from condflow.numerics.quadrature import Index
+
+Result = TypeVar("Result")
+
+CHUNK = 2**20  # floats of a density that is built in one go
+KEPT = 2**24  # 128 MB: if all the chunks fit in this, they are built only once
+
+
+@dataclass(frozen=True)
+class Marginals:
+    """Those of all the targets, which share the cost of a joint density's points."""
+
+    each: list[Univariate]
+
+    @classmethod
+    def of(cls, density: Density) -> "Marginals":
+        return cls([density.marginal(j) for j in range(density.n_targets)])
+
+    @property
+    def width(self) -> int:
+        return self.each[0].width
+
+    def __len__(self) -> int:
+        return len(self.each[0])
+
+    def take(self, rows: Rows) -> "Marginals":
+        return Marginals([marginal.take(rows) for marginal in self.each])
+
+
+@dataclass
+class Chunks:
+    """`build(rows)` gives the `Density` or `Marginals` of a slice or an index array of n rows."""
+
+    build: Callable[[Rows], Any]
+    n: int
+    floats_per_row: int
+    scratch: int = 0  # further floats that a row needs only while it is built
+    _built: dict[int, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.spans = slices(self.n, CHUNK // max(self.floats_per_row + self.scratch, 1))
+
+    def chunk(self, span: slice) -> Any:
+        if (density := self._built.get(span.start)) is None:
+            with np.errstate(all="ignore"):
+                density = self.build(span)
+            if self.n * self.floats_per_row <= KEPT:
+                self._built[span.start] = density
+        return density
+
+    @cached_property
+    def first(self) -> Any:
+        """One row, to tell what all have in common."""
+        return self.take(np.zeros(1, dtype=np.intp))
+
+    def take(self, rows: Rows) -> Any:
+        """From the chunk that holds all these rows, if it is there or worth building."""
+        index = np.arange(*rows.indices(self.n)) if isinstance(rows, slice) else rows
+        first, last = index.min(), index.max()
+        span = self.spans[((first + 1) * len(self.spans) - 1) // self.n]
+        if last < span.stop and (span.start in self._built or len(self.spans) == 1):
+            return self.chunk(span).take(index - span.start)
+        return self.build(rows)
+
+    def select(self, rows: Index) -> "Chunks":
+        return Chunks(lambda at: self.take(rows[at]), len(rows), self.floats_per_row, self.scratch)
+
+    def marginals(self, n_targets: int) -> "Chunks":
+        return Chunks(
+            lambda rows: Marginals.of(self.take(rows)),
+            self.n,
+            self.floats_per_row + 128 * n_targets,
+            N_POINTS * n_targets,
+        )
+
+    def marginal(self, target: int) -> "Chunks":
+        """One target's share of `marginals`."""
+
+        def build(rows: Rows) -> Univariate:
+            if isinstance(rows, slice) and rows in self.spans:
+                return self.chunk(rows).each[target]
+            return self.take(rows).each[target]
+
+        return Chunks(build, self.n, self.floats_per_row, self.scratch)
+
+    def map(
+        self,
+        work: Callable[[Any, slice], Result],
+        values: int,
+        combine: Callable[[list[Result]], Result] = lambda _: cast(Result, None),
+    ) -> Result:
+        """Combines `work(block, its rows)`, which evaluates about so many values of each row."""
+
+        def in_chunk(span: slice) -> Result:
+            density = self.chunk(span)
+            parts = slices(len(density), BLOCK // (max(values, 1) * density.width))
+
+            def in_block(part: slice) -> Result:
+                rows = slice(span.start + part.start, span.start + part.stop)
+                with np.errstate(all="ignore"):
+                    return work(density if len(parts) == 1 else density.take(part), rows)
+
+            return combine(spread(in_block, parts))
+
+        return combine(spread(in_chunk, self.spans))
+
+    def gather(
+        self, query: Callable[..., np.ndarray], *args: np.ndarray, values: int, shape: tuple = ()
+    ) -> np.ndarray:
+        """`query(block, *its arguments)` in one array (G, n, *shape), for arguments (G, n or 1)."""
+        size = len(args[0]) if args else 1
+        answers = np.empty((size, self.n, *shape))
+
+        def work(density: Any, rows: slice) -> None:
+            own = [arg if arg.shape[1] == 1 else arg[:, rows] for arg in args]
+            for part in slices(size, 4 * BLOCK // (values * density.width)):
+                answers[part, rows] = query(density, *(arg[part] for arg in own))
+
+        if answers.size:
+            self.map(work, size * values)
+        return answers

@@ -1,0 +1,126 @@
+"""The density of a chain of flows, averaged over an ensemble's members."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import ndtri
+
+from condflow.densities.base import Density, Joint, Rows, log_average
+from condflow.densities.blend import Blend, choose
+from condflow.densities.expectations import (
+    INNER,
+    LARGEST,
+    Integrand,
+    cut,
+    integrate_outward,
+    per_row,
+)
+from condflow.flows.chain import Chain
+from condflow.numerics.arrays import Floats, normal_logpdf
+from condflow.numerics.quadrature import NODES, Index, Panels, apply_rule, integrate
+
+
+def flow_density(chain: Chain, raw: Floats, shared: Floats, weights: Floats) -> Density:
+    """The average of M members: raw is (P, M, n), shared (S, M, 1) and weights (M,)."""
+    if not (used := weights > 0).all():
+        raw, shared, weights = raw[:, used], shared[:, used], weights[used]
+    kind = FlowDensity if chain.n_targets == 1 else JointFlowDensity
+    return kind(chain, chain.constrain(raw, shared), np.log(weights)[:, None], raw.shape[-1])
+
+
+class _Members(Density):
+    """The constrained parameters of M members for n rows."""
+
+    def __init__(self, chain: Chain, params: tuple[Any, ...], log_weights: Floats, n: int) -> None:
+        self.chain, self.params, self.log_weights, self.n = chain, params, log_weights, n
+        self.n_targets = chain.n_targets
+
+    def __len__(self) -> int:
+        return self.n
+
+    def take(self, rows: Rows) -> Self:
+        n = len(range(self.n)[rows]) if isinstance(rows, slice) else len(rows)
+        return type(self)(self.chain, self.chain.take(self.params, rows), self.log_weights, n)
+
+    def _draw(self, uniforms: Floats) -> Floats:
+        """Shape (d, G, n). The draws queue up at their members, so that each passes only one."""
+        size, n = len(self.log_weights), uniforms.shape[1]
+        chosen = choose(np.exp(self.log_weights), uniforms[..., -1])
+        queues = np.cumsum(chosen[:, None] == np.arange(size)[:, None], axis=0)
+        place = np.take_along_axis(queues, chosen[:, None], axis=1)[:, 0] - 1
+        z = np.zeros((self.n_targets, place.max() + 1, size, n))
+        z[:, place, chosen, np.arange(n)] = np.moveaxis(ndtri(uniforms[..., :-1]), -1, 0)
+        return self.chain.inverse(self.params, z)[:, place, chosen, np.arange(self.n)]
+
+
+class FlowDensity(_Members, Blend):
+    """With one target the chain is increasing, so that each member's CDF is Phi(z)."""
+
+    def _scores(self, y: Floats) -> tuple[Floats, Floats]:
+        z, log_slope = self.chain.forward(self.params, np.clip(y, -1e300, 1e300)[None, :, None])
+        if (infinite := np.isinf(y[:, None])).any():
+            return np.where(infinite, y[:, None], z[0]), np.where(infinite, 0.0, log_slope)
+        return z[0], log_slope
+
+    def _quantiles(self, z: Floats) -> Floats:
+        y = self.chain.inverse(self.params, z[None, :, None])[0]
+        if not np.isfinite(y).all():  # a flow that meets infinity may give NaN
+            return np.where(np.isnan(y), np.copysign(np.inf, z[:, None]), y)
+        return y
+
+    def members(self) -> tuple[Floats, Self]:
+        if self.width == 1:
+            return np.ones(1), self
+        params = tuple(
+            own._make(part.reshape(*part.shape[:-2], 1, -1) for part in own) for own in self.params
+        )
+        flat = type(self)(self.chain, params, np.zeros((1, 1)), self.width * self.n)
+        return self.weights[:, 0], flat
+
+    def draw(self, uniforms: Floats) -> Floats:
+        return self._draw(uniforms)[0]
+
+    def expect(
+        self,
+        f: Integrand,
+        lower: Floats | float = -np.inf,
+        upper: Floats | float = np.inf,
+        breaks: Floats | tuple[float, ...] = (),
+    ) -> Floats:
+        """Member by member along z, which needs neither roots nor densities."""
+        weights, flat = self.members()
+        marks = per_row(lower, upper, breaks, self.n)
+        marks = self._scores(marks)[0].reshape(len(marks), -1)
+
+        def values(z: Floats, columns: Index) -> Floats:
+            y = np.clip(flat.take(columns)._quantiles(z)[:, 0], -LARGEST, LARGEST)
+            return f(y, columns % self.n)
+
+        def measure(low: Floats, high: Floats, columns: Index) -> Panels:
+            z = low + (high - low) * NODES
+            terms = values(z.reshape(-1, z.shape[-1]), columns).reshape(len(z), len(low), -1)
+            terms = np.where(high > low, terms, 0.0)
+            return apply_rule(terms * (np.exp(-0.5 * z * z) * (high - low) / math.sqrt(math.tau)))
+
+        def over(scores: Floats, columns: Index, scale: Floats) -> tuple[Floats, Floats]:
+            own = marks[:, columns]
+            edges = cut(np.broadcast_to(scores, (len(scores), len(columns))), own[2:], *own[:2])
+            return integrate(measure, edges, columns, scale=scale)
+
+        each = integrate_outward(over, values(INNER[[0, -1]], np.arange(len(flat))))
+        return weights @ each.reshape(len(weights), -1)
+
+
+class JointFlowDensity(_Members, Joint):
+    @property
+    def width(self) -> int:
+        return len(self.log_weights) * self.n_targets
+
+    def logpdf(self, y: Floats) -> Floats:
+        z, log_det = self.chain.forward(self.params, np.moveaxis(y, -1, 0)[:, :, None])
+        logpdf = log_average(normal_logpdf(z).sum(axis=0) + log_det, self.log_weights)
+        return np.where(np.isinf(y).any(axis=-1), -np.inf, logpdf)
+
+    def draw(self, uniforms: Floats) -> Floats:
+        return np.moveaxis(self._draw(uniforms), 0, -1)

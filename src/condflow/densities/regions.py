@@ -1,0 +1,227 @@
+"""Where a density is highest: its mode, and the regions above a level."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from condflow.numerics.arrays import Floats
+from condflow.numerics.quadrature import Index
+
+if TYPE_CHECKING:
+    from condflow.densities.base import Joint, Univariate
+
+_HALF = np.concatenate([np.arange(1, 9) / 4, [2.33, 2.7, 3.2, 4.0, 5.0, 6.5, 8.0]])
+SCORES = np.concatenate([-_HALF[::-1], [0.0], _HALF])[:, None]
+BEYOND = np.array([1, 4, 16, 1e2, 1e4, 1e10, 1e30, 1e100])[:, None]  # times the range of SCORES
+ROUNDS, SPLITS = 8, 16  # the profile gains SPLITS points in each round
+PEAKS, ZOOMS = 3, 10
+ZOOM = np.linspace(-1, 1, 7).reshape(-1, 1, 1)
+LOWEST = -1e300
+PROFILE_VALUES = 16  # what a row counts for in a block of work
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """For each row, the values whose log density is at least `log_density`.
+
+    `size` is the region's length, area or volume; a value on a grid counts for one step.
+    """
+
+    log_density: Floats
+    size: Floats
+    _contains: Callable[[ArrayLike], np.ndarray] = field(repr=False)
+    _intervals: Floats | None = field(default=None, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.size)
+
+    def contains(self, y: ArrayLike) -> np.ndarray:
+        """Whether y lies in its row's region. It broadcasts like any argument of a distribution."""
+        return self._contains(y)
+
+    @property
+    def intervals(self) -> Floats:
+        """The closed intervals that make up each region: shape (n, k, 2), padded with NaN."""
+        if self._intervals is None:
+            raise AttributeError("A joint region has no intervals. Use marginal(j).hdr(...).")
+        return self._intervals
+
+
+def _find_root(f: Callable[..., Floats], bracket: Any, args: Any, **tolerances: float) -> Any:
+    from scipy.optimize.elementwise import find_root
+
+    return find_root(f, bracket, args=args, tolerances=tolerances, maxiter=400)
+
+
+def _pick(values: Floats, index: Index) -> Floats:
+    return np.take_along_axis(values, index, axis=0)
+
+
+class Profile:
+    """The log density at ascending points (G, n), close enough to show every rise and fall."""
+
+    def __init__(self, density: "Univariate") -> None:
+        self.density = density
+        self.y = self.heights = np.empty((0, len(density)))
+        body = np.clip(density.rough_quantile(SCORES), -1e150, 1e150)
+        self._add(body)
+        self.floor = np.where(self.heights > LOWEST, self.heights, np.inf).min(axis=0)
+        # A mass is as high as it would stand in a histogram with 100 bins over the central 98%.
+        self.bin_width = np.ptp(body[np.abs(SCORES[:, 0]) == 2.33], axis=0) / 100
+
+        ends = np.clip(density.quantile(np.array([[-np.inf], [np.inf]])), -1e300, 1e300)
+        jumps = np.concatenate([ends, np.reshape(density.atoms, (-1, 1)) + np.zeros(len(density))])
+        self._add(
+            np.concatenate([np.nextafter(jumps, -np.inf), jumps, np.nextafter(jumps, np.inf)])
+        )
+        self._refine()
+        self._add(self._peaks())
+        reach = BEYOND * (body[-1] - body[0] + density.step)
+        self._add(np.concatenate([body[0] - reach, body[-1] + reach]))
+
+    def _height(self, y: Floats, density: "Univariate") -> Floats:
+        return np.fmax(density.logpdf(density.snap(y)), LOWEST)
+
+    def _add(self, y: Floats) -> Index:
+        y = self.density.snap(y)
+        heights = np.concatenate([self.heights, self._height(y, self.density)])
+        y = np.concatenate([self.y, y])
+        order = np.argsort(y, axis=0, kind="stable")
+        self.y, self.heights = _pick(y, order), _pick(heights, order)
+        return order
+
+    def _apart(self, low: Floats, high: Floats) -> np.ndarray:
+        """Whether any value lies between two points."""
+        return np.nextafter(low + 1.5 * self.density.step, np.inf) < high
+
+    def _refine(self) -> None:
+        """Splits the gaps whose mass is furthest from what their ends suggest."""
+        cdf = self.density.tails(self.y)[0]
+        for _ in range(ROUNDS):
+            low, high, pdf = self.y[:-1], self.y[1:], np.exp(self.heights)
+            suggested = (pdf[:-1] + pdf[1:]) / 2 * (high - low) / (self.density.step or 1)
+            mass = np.diff(cdf, axis=0)
+            surprise = np.where(self._apart(low, high) & (mass > 1e-13), abs(suggested - mass), -1)
+            worst = np.argpartition(surprise, -SPLITS, axis=0)[-SPLITS:]
+            middle = self.density.snap(_pick(low, worst) / 2 + _pick(high, worst) / 2)
+            cdf = _pick(np.concatenate([cdf, self.density.tails(middle)[0]]), self._add(middle))
+
+    def _peaks(self) -> Floats:
+        """The tops of the highest few hills."""
+        y, heights = self.y, self.heights
+        if not self.density.step:
+            heights = np.where(self.density.has_mass(y), LOWEST, heights)
+        top = (heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:])
+        ranked = np.argpartition(np.where(top, heights[1:-1], -np.inf), -PEAKS, axis=0)
+        best = _pick(y[1:-1], ranked[-PEAKS:])
+        # Points may repeat, so the neighbours are the nearest ones that differ.
+        gaps = y[:, None] - best
+        left = np.where(gaps < 0, -gaps, np.inf).min(axis=0)
+        right = np.where(gaps > 0, gaps, np.inf).min(axis=0)
+        left, right = (np.where(reach < 1e200, reach, 0.0) for reach in (left, right))
+        for _ in range(ZOOMS):
+            tried = best + ZOOM * np.where(ZOOM < 0, left, right)
+            found = self._height(tried.reshape(-1, y.shape[1]), self.density).reshape(tried.shape)
+            index = found.argmax(axis=0)
+            best, side = _pick(tried, index[None])[0], ZOOM[index, 0, 0]
+            left, right = np.where(side > 0, right, left) / 3, np.where(side < 0, left, right) / 3
+        return best
+
+    def weigh_masses(self) -> None:
+        """Puts isolated masses on the scale of the density around them."""
+        if self.density.atoms and not self.density.step:
+            raised = self.heights - np.log(np.maximum(self.bin_width, 1e-30))
+            self.heights = np.where(self.density.has_mass(self.y), raised, self.heights)
+
+    def _crossings(self, inside: Floats, outside: Floats, level: Floats, rows: Index) -> Floats:
+        """The last value at or above the level, on the way from inside to outside."""
+        density, bracket = self.density, np.sort([inside, outside], axis=0)
+        if not (open_ := self._apart(*bracket)).any():
+            return inside
+
+        def excess(y: Floats, level: Floats, rows: Index) -> Floats:
+            gap = self._height(y[None], density.take(rows))[0] - level
+            return np.where(gap == 0, 1e-300, np.arcsinh(gap))
+
+        found = _find_root(
+            excess,
+            tuple(bracket[:, open_]),
+            (level[open_], rows[open_]),
+            xatol=0.9 * density.step,
+            fatol=0.0 if density.step else 1e-10,
+        )
+        last = np.where(found.f_bracket[0] > 0, *found.bracket)
+        if not density.step:
+            last = np.where(np.abs(found.f_x) <= 1e-10, found.x, last)
+        inside[open_] = density.snap(last)
+        return inside
+
+    def _ends(self, level: Floats, rows: Index) -> tuple[Floats, Index]:
+        """The intervals (2, k) above each row's level, and the place in `rows` of each."""
+        above = np.pad(self.heights[:, rows] >= np.maximum(level, LOWEST / 2), [(1, 1), (0, 0)])
+        owners, gaps = np.nonzero((above[1:] != above[:-1]).T)
+        entering, last = np.arange(len(gaps)) % 2 == 0, len(self.y) - 1
+        inside = self.y[gaps - ~entering, rows[owners]]
+        outside = self.y[np.clip(gaps - entering, 0, last), rows[owners]]
+        ends = self._crossings(inside, outside, level[owners], rows[owners])
+        return ends.reshape(-1, 2).T, owners[::2]
+
+    def level(self, coverage: Floats) -> Floats:
+        """The highest level whose region holds at least this probability."""
+        self.weigh_masses()
+
+        def surplus(level: Floats, rows: Index) -> Floats:
+            (low, high), owners = self._ends(level, rows)
+            own = self.density.take(rows[owners])
+            mass = own.mass(own.below(low[None]), high[None])[0] if len(owners) else low
+            return np.bincount(owners, mass, len(rows)) - coverage[rows]
+
+        bracket = self.floor - 1, self.heights.max(axis=0) + 1e-6
+        found = _find_root(surplus, bracket, (np.arange(len(coverage)),), xatol=1e-9, fatol=1e-8)
+        level = np.where(np.abs(found.f_x) <= 1e-8, found.x, found.bracket[0])
+        return np.where(coverage < 1, level, -np.inf)
+
+    def intervals(self, level: Floats) -> Floats:
+        """Shape (n, k, 2), padded with NaN."""
+        ends, owners = self._ends(level, np.arange(len(level)))
+        places = np.arange(len(owners)) - np.searchsorted(owners, owners)
+        intervals = np.full((len(level), places.max(initial=0) + 1, 2), np.nan)
+        intervals[owners, places] = ends.T
+        if (whole := level == -np.inf).any():
+            intervals[whole] = np.nan
+            intervals[whole, 0] = self.density.quantile(np.array([[-np.inf], [np.inf]])).T[whole]
+        return intervals
+
+
+def mode(density: "Univariate") -> Floats:
+    profile = Profile(density)
+    profile.weigh_masses()
+    return _pick(profile.y, profile.heights.argmax(axis=0)[None])[0]
+
+
+def joint_level(heights: Floats, coverage: Floats) -> Floats:
+    """The level that this share of the points, with these log densities (S, n), reach."""
+    place = np.minimum(((1 - coverage) * len(heights)).astype(np.intp), len(heights) - 1)
+    return np.where(coverage < 1, _pick(np.sort(heights, axis=0), place[None])[0], -np.inf)
+
+
+def joint_size(heights: Floats, level: Floats) -> Floats:
+    size = np.where(heights >= level, np.exp(-heights), 0.0).mean(axis=0)
+    return np.where(level > -np.inf, size, np.inf)
+
+
+def joint_mode(density: "Joint") -> Floats:
+    """Climbs from the best of the points, with steps shaped like the density itself."""
+    points, rows = density.points, np.arange(len(density))
+    best = points[density.logpdf(points).argmax(axis=0), rows]
+    reach = np.full((len(rows), 1), 0.2)
+    for batch in points.reshape(-1, 2, 16, *points.shape[1:]):
+        steps = reach * (batch[0] - batch[1])
+        tried = np.concatenate([best[None], best + steps, best - steps])
+        winner = density.logpdf(tried).argmax(axis=0)
+        best = tried[winner, rows]
+        reach = reach * np.where(winner > 0, 1.2, 0.5)[:, None]
+    return best

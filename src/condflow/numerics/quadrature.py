@@ -1,0 +1,79 @@
+"""Adaptive integration of many functions at once, each refined on its own."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from condflow.numerics.arrays import Floats
+
+Index = NDArray[np.intp]
+
+TOLERANCE = 2e-5  # for each panel's error estimate, as a share of the integral of |f|
+MAX_DEPTH = 48
+MAX_PANELS = 512  # that one function may have in need of splitting: more than that is noise
+
+# The 7-point Kronrod extension of the 4-point Lobatto rule, on [0, 1]. Unlike a Gauss rule it
+# sees a jump next to an end. The ends are moved just inside, so that a jump on one does not count.
+_HALF = np.array([1 - 1e-9, (2 / 3) ** 0.5, 5**-0.5])
+NODES = (1 + np.concatenate([-_HALF, [0.0], _HALF[::-1]])).reshape(-1, 1, 1) / 2
+_KRONROD = np.array([77, 432, 625, 672, 625, 432, 77]) / 2940
+_LOBATTO = np.array([1, 0, 5, 0, 5, 0, 1]) / 12
+_RULES = np.stack([_KRONROD, _KRONROD - _LOBATTO])
+
+
+class Panels(NamedTuple):
+    """Estimates for P panels of each of m functions, of shape (P, m)."""
+
+    integral: Floats
+    error: Floats
+
+
+def apply_rule(values: Floats) -> Panels:
+    """The mean over each panel of a function with these values at `NODES`."""
+    integral, error = (_RULES @ values.reshape(len(NODES), -1)).reshape(2, *values.shape[1:])
+    return Panels(integral, np.abs(error))
+
+
+def integrate(
+    measure: Callable[[Floats, Floats, Index], Panels],
+    edges: Floats,
+    columns: Index,
+    *,
+    scale: Floats | float = 0.0,
+    split: Callable[[Floats, Floats, Index], Floats] = lambda low, high, _: (low + high) / 2,
+) -> tuple[Floats, Floats]:
+    """Integrals over the panels between `edges` (P + 1, m), and the magnitude of each.
+
+    `measure(low, high, columns)` estimates panels of shape (P, m). Panels are split until their
+    errors are small beside their function's magnitude, which starts at `scale`.
+    """
+    n = len(columns)
+    low, high, owners = edges[:-1], edges[1:], np.arange(n)
+    total, magnitude = np.zeros(n), np.zeros(n) + scale
+    for depth in range(MAX_DEPTH + 1):
+        integral, error = measure(low, high, columns[owners])
+        size = np.abs(integral)
+        rough = error > TOLERANCE * (magnitude + np.bincount(owners, size.sum(axis=0), n))[owners]
+        crowded = np.bincount(owners, rough.sum(axis=0), n) > MAX_PANELS
+        rough &= ~crowded[owners] & (depth < MAX_DEPTH)
+        total += np.bincount(owners, np.where(rough, 0.0, integral).sum(axis=0), n)
+        magnitude += np.bincount(owners, np.where(rough, 0.0, size).sum(axis=0), n)
+        if not rough.any():
+            break
+        low, high, owners = low[rough], high[rough], owners[np.nonzero(rough)[1]]
+        middle = split(low, high, columns[owners])
+        low, high = np.stack([low, middle]), np.stack([middle, high])
+    return total, magnitude
+
+
+@cache
+def sobol_points(size: int, dimensions: int) -> Floats:
+    """Fixed, evenly spread points of the unit cube; each coordinate takes every cell's middle."""
+    from scipy.stats import qmc
+
+    points = (np.floor(qmc.Sobol(dimensions, rng=0).random(size) * size) + 0.5) / size
+    points.flags.writeable = False
+    return points

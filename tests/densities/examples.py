@@ -1,0 +1,37 @@
+"""Densities with random parameters, for the tests of this package."""
+
+import numpy as np
+from scipy import special
+
+from condflow import Distribution
+from condflow.densities.flow import flow_density
+from condflow.densities.mixture import gaussian_mixture
+from condflow.flows import chain_of
+
+DEFAULT = ["affine", "tail", "spline"]
+RADIAL = ["affine"] + ["radial"] * 10
+
+
+def flow(flows=DEFAULT, members=4, n=3, d=1, size=0.5, seed=0):
+    rng, chain = np.random.default_rng(seed), chain_of(flows, d)
+    raw = size * (
+        rng.normal(size=(chain.n_raw, 1, n)) + rng.normal(size=(chain.n_raw, members, n)) / 2
+    )
+    shared = 0.1 * rng.normal(size=(chain.n_shared, members, 1))
+    return flow_density(chain, raw, shared, rng.dirichlet(np.full(members, 5.0)))
+
+
+def mixture(k=4, n=3, d=1, apart=2.0, seed=0, correlated=False, **options):
+    rng = np.random.default_rng(seed)
+    shape = (k, n) if d == 1 else (k, n, d)
+    scales = np.exp(0.5 * rng.normal(size=shape))
+    if correlated:
+        scales = np.tril(rng.normal(size=(*shape, d)), -1) + scales[..., None] * np.eye(d)
+    log_weights = special.log_softmax(rng.normal(size=(k, n)), axis=0)
+    return gaussian_mixture(log_weights, apart * rng.normal(size=shape), scales, **options)
+
+
+def gaussians(weights, means, scales):
+    """One row."""
+    columns = (np.array(part, dtype=float)[:, None] for part in (np.log(weights), means, scales))
+    return Distribution.of(gaussian_mixture(*columns))

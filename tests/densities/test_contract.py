@@ -1,0 +1,35 @@
+"""Every kind of density meets the contract, and the contract catches a wrong one."""
+
+import pytest
+
+from condflow import Distribution
+from condflow.densities.rescaled import Rescaled
+from tests.contract import check_distribution
+from tests.densities.examples import RADIAL, flow, mixture
+
+CASES = {
+    "one member": lambda: flow(members=1),
+    "ensemble": flow,
+    "wild ensemble": lambda: flow(size=1.5),
+    "radial": lambda: flow(RADIAL, members=1),
+    "planar": lambda: flow(["affine", "planar", "planar", "tail"], members=2, size=1.0),
+    "mixture": mixture,
+    "far modes": lambda: mixture(apart=1000.0),
+    "kernels": lambda: mixture(k=300, n=1),
+    "large offset": lambda: Rescaled(flow(), 1e9, 1.0),
+    "tiny units": lambda: Rescaled(mixture(), 0.0, 1e-12),
+    "joint mixture": lambda: mixture(d=2, n=1),
+    "correlated mixture": lambda: mixture(d=2, n=1, correlated=True),
+    "joint flow": lambda: flow(["affine", "triangular", "radial", "spline"], n=1, d=2, size=0.3),
+    "autoregressive": lambda: flow(["autoregressive"], members=2, n=1, d=3, size=0.3),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_contract(name):
+    check_distribution(Distribution.of(CASES[name]()))
+
+
+@pytest.mark.parametrize("name", ["ensemble", "far modes", "joint mixture"])
+def test_pool_meets_the_contract(name):
+    check_distribution(Distribution.of(CASES[name]()).pool())
