@@ -1,1 +1,1 @@
-"""Benchmarks of condflow and its peers. Run them from the checkout, as `python -m benchmarks.NAME`."""
+"""Benchmarks of condflow and its peers. Run from the checkout: `python -m benchmarks.NAME`."""

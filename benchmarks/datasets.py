@@ -65,8 +65,10 @@ def take(table: str, frame: pd.DataFrame, rows: Rows, index: int = 0) -> Split:
     """The manifest's features and targets, for the given training and test rows."""
     entry = manifest()[table]
     X, y = frame[entry["features"]], frame[entry["targets"]].squeeze("columns")
-    parts = [part.iloc[chosen].reset_index(drop=True) for chosen in rows for part in (X, y)]
-    return Split(table, index, *parts, test_rows=rows[1])
+    X_train, X_test, y_train, y_test = (
+        part.iloc[chosen].reset_index(drop=True) for part in (X, y) for chosen in rows
+    )
+    return Split(table, index, X_train, y_train, X_test, y_test, test_rows=rows[1])
 
 
 def splits(group: str, table: str) -> Iterator[Split]:

@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks import datasets
 from benchmarks.accuracy import run, scenarios
 from benchmarks.accuracy.methods import ABLATIONS, METHODS, PLAN, TIMED
+from benchmarks.accuracy.report import report
 from benchmarks.accuracy.store import Store
 
 STEPS = {
@@ -46,7 +47,9 @@ def chosen_tables(options: argparse.Namespace, group: str) -> list[str]:
 
 
 def score(options: argparse.Namespace, store: Store) -> None:
-    groups = options.groups or (scenarios.MAKERS if options.step == "robustness" else datasets.GROUPS)
+    groups = options.groups or (
+        scenarios.MAKERS if options.step == "robustness" else datasets.GROUPS
+    )
     work = [
         (name, group, chosen_tables(options, group))
         for group in groups
@@ -75,7 +78,7 @@ def main(argv: list[str] | None = None) -> None:
         for table in chosen_tables(options, "suite"):
             run.time_table(store, table, options.methods or TIMED)
     if options.step in (None, "report"):
-        pass
+        report(store)
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ class SeparateCondflows:
         return np.stack([model.quantiles(X, levels) for model in self.models.values()], axis=-1)
 
     def logpdf(self, X: pd.DataFrame, y: Targets) -> np.ndarray:
-        return sum(model.logpdf(X, y[name]) for name, model in self.models.items())
+        return np.array([m.logpdf(X, y[name]) for name, m in self.models.items()]).sum(axis=0)
 
 
 PEERS: dict[str, Callable[[], Method]] = {

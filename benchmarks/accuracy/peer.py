@@ -1,7 +1,7 @@
 """What the peers share: scaled targets, encoded features and rows to stop early on."""
 
 from abc import ABC, abstractmethod
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,8 +12,8 @@ from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-Features = np.ndarray | pd.DataFrame
-Targets = pd.Series | pd.DataFrame
+Features: TypeAlias = np.ndarray | pd.DataFrame
+Targets: TypeAlias = pd.Series | pd.DataFrame
 
 
 def dense_encoder() -> ColumnTransformer:

@@ -1,9 +1,12 @@
 """Fit, score and time the methods, skipping whatever the store already holds."""
 
+import hashlib
 import time
+from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 import joblib
@@ -16,6 +19,19 @@ from benchmarks.accuracy.store import Job, Record, Store, rounded
 from benchmarks.datasets import Split
 
 TIMING = "timing"  # a group of its own in the store
+
+
+def _digest(folder: Path) -> str:
+    code = b"".join(file.read_bytes() for file in sorted(folder.rglob("*.py")))
+    return hashlib.sha256(code).hexdigest()[:8]
+
+
+# The version number does not move with each edit, and a stored result must not pass for a new one.
+SOURCE = _digest(Path(__file__).parents[2] / "src")
+
+
+def is_stale(record: Record) -> bool:
+    return record.get("source", SOURCE) != SOURCE
 
 
 class Fitted(NamedTuple):
@@ -39,7 +55,8 @@ def warm_up(name: str) -> None:
 
 def cost(fitted: Fitted) -> Record:
     versions = {package: version(package) for package in fitted.method.packages}
-    return {"seconds": rounded(fitted.seconds), "cores": joblib.cpu_count(), "versions": versions}
+    record = {"seconds": rounded(fitted.seconds), "cores": joblib.cpu_count(), "versions": versions}
+    return record | {"source": SOURCE} if "condflow" in versions else record
 
 
 def evaluate(name: str, split: Split) -> tuple[Record, np.ndarray]:
@@ -54,9 +71,11 @@ def evaluate(name: str, split: Split) -> tuple[Record, np.ndarray]:
 
 def same_as_default(store: Store, job: Job) -> tuple[Record, np.ndarray] | None:
     """A default fit has an NLL only if it took the target as continuous: it is the same model."""
+    if job.method != "continuous":
+        return None
     default = job._replace(method="balanced")
-    record, row_crps = store.records("balanced").get(default, {}), store.row_crps(default)
-    if job.method == "continuous" and "nll" in record and row_crps is not None:
+    record, row_crps = store.records("balanced").get(default, {}), store.row_crps([default])
+    if "nll" in record and not is_stale(record) and row_crps is not None:
         return record, row_crps
     return None
 
@@ -72,7 +91,7 @@ def score_table(store: Store, group: str, table: str, name: str, n_splits: int |
                 print(*job, *(f"{key} {record[key]:.4g}" for key in shown), flush=True)
 
 
-def time_table(store: Store, table: str, names: list[str]) -> None:
+def time_table(store: Store, table: str, names: Sequence[str]) -> None:
     """Time the methods one after the other, replacing their earlier times."""
     split = next(datasets.splits("suite", table))
     for name in names:

@@ -15,7 +15,8 @@ THREE_LEVELS = np.array([0.05, 0.5, 0.95])
 class Method(Protocol):
     """`Peer` documents the shapes."""
 
-    packages: tuple[str, ...]
+    @property
+    def packages(self) -> tuple[str, ...]: ...
 
     def fit(self, X: pd.DataFrame, y: Targets, groups: np.ndarray | None = None) -> Self: ...
 

@@ -53,9 +53,12 @@ class Store:
             kept = {j: r for j, r in records if j.group != group or j.table not in tables}
             self._write(method, kept)
 
-    def row_crps(self, job: Job) -> np.ndarray | None:
-        file = self._cached(job, "npy")
-        return np.load(file) if file.exists() else None
+    def row_crps(self, jobs: list[Job]) -> np.ndarray | None:
+        """The jobs' rows end to end, or None if any of them ran in another checkout."""
+        files = [self._cached(job, "npy") for job in jobs]
+        if not all(file.exists() for file in files):
+            return None
+        return np.concatenate([np.load(file) for file in files])
 
     @contextmanager
     def claim(self, job: Job) -> Iterator[bool]:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from typing import Any
 
 import joblib
 import numpy as np
@@ -12,7 +13,7 @@ from sklearn.preprocessing import FunctionTransformer
 from benchmarks.accuracy.peer import Features, Peer, hold_out
 
 
-def seeded_torch():
+def seeded_torch() -> Any:
     import torch
 
     torch.set_num_threads(joblib.cpu_count())
@@ -55,7 +56,7 @@ class LightGBMLSS(Peer):
         self.model = max(candidates, key=lambda m: self._dist(m, X_stop).logpdf(z_stop).mean())
 
     @staticmethod
-    def _dist(model, X: Features):
+    def _dist(model: Any, X: Features) -> Any:
         parameters = model.predict(X, pred_type="parameters", n_samples=1).astype(float)
         family = stats.t if "df" in parameters else stats.norm
         return family(**{name: column.to_numpy() for name, column in parameters.items()})
@@ -130,7 +131,7 @@ class Zuko(Peer):
         self.flow.load_state_dict(best_state)
         self.flow.requires_grad_(False)
 
-    def _tensor(self, values: np.ndarray):
+    def _tensor(self, values: np.ndarray) -> Any:
         return self.torch.tensor(values, dtype=self.torch.float32)
 
     def z_quantiles(self, X: Features, levels: np.ndarray) -> np.ndarray:

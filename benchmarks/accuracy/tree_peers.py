@@ -1,5 +1,7 @@
 """The peers made of trees. Each imports its library only when it runs."""
 
+from typing import Any
+
 import joblib
 import numpy as np
 import pandas as pd
@@ -26,7 +28,7 @@ class NGBoost(GaussianPeer):
             verbose=False,
         ).fit(X_fit, z_fit, X_val=X_stop, Y_val=z_stop)
 
-    def _dist(self, X: Features):
+    def _dist(self, X: Features) -> Any:
         return self.model.pred_dist(X, max_iter=self.model.best_val_loss_itr + 1)
 
     def moments(self, X: Features) -> tuple[np.ndarray, np.ndarray]:
@@ -52,7 +54,7 @@ class CatBoost(GaussianPeer):
     def make_encoder() -> FunctionTransformer:
         return FunctionTransformer(category_codes)
 
-    def train(self, X: Features, z: np.ndarray) -> None:
+    def train(self, X: pd.DataFrame, z: np.ndarray) -> None:
         from catboost import CatBoostRegressor
 
         X_fit, X_stop, z_fit, z_stop = hold_out(X, z)
