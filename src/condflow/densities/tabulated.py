@@ -7,25 +7,29 @@ from condflow.densities.flow import FlowDensity
 from condflow.flows import Affine, Chain, Spline, affine, spline
 from condflow.numerics.arrays import Floats
 
-_HALF = np.concatenate([np.arange(1, 13) / 8, [1.7, 1.9, 2.15, 2.4, 2.7, 3.0, 3.4]])
+BOUND = 7.0
+_HALF = np.concatenate([np.arange(1, 10) / 6, [1.75, 2.0, 2.3, 2.7, 3.2, BOUND]])
 SCORES = np.concatenate([-_HALF[::-1], [0.0], _HALF])[:, None]
-CHAIN = Chain((Affine(), Spline(len(SCORES) - 1, _HALF[-1])), 1)
+CHAIN = Chain((Affine(), Spline(len(SCORES) - 1, BOUND)), 1)
 
 
 def tabulate(points: Floats) -> FlowDensity:
     """A spline flow that carries quantiles of the points (S, n) to their normal scores."""
-    knots = np.quantile(points, ndtr(SCORES[:, 0]), axis=0, method="hazen")
+    knots = np.quantile(np.sort(points.T), ndtr(SCORES[:, 0]), axis=1, method="hazen")
+    for end, last, earlier in ((0, 1, 3), (-1, -2, -4)):  # beyond the points, Gaussian tails
+        rate = (knots[last] - knots[earlier]) / (SCORES[last] - SCORES[earlier])
+        knots[end] = knots[last] + rate * (SCORES[end] - SCORES[last])
     knots += 1e-12 * SCORES * (np.abs(knots).max(axis=0) + 1e-100)  # parts equal knots
-    location, gain = (knots[0] + knots[-1]) / 2, 2 * _HALF[-1] / (knots[-1] - knots[0])
+
+    location, gain = (knots[0] + knots[-1]) / 2, 2 * BOUND / (knots[-1] - knots[0])
     inputs = (knots - location) * gain
     secants = np.diff(SCORES, axis=0) / np.diff(inputs, axis=0)
-    # The geometric mean keeps the density low across a gap between two modes.
-    slopes = np.concatenate([secants[:1], np.sqrt(secants[:-1] * secants[1:]), secants[-1:]])
-    outputs = np.broadcast_to(SCORES, inputs.shape)
+    slopes = np.ones_like(inputs)
+    slopes[1:-1] = np.sqrt(secants[:-1] * secants[1:])
+    tables = (inputs, np.broadcast_to(SCORES, inputs.shape), slopes)
+    location, gain = location[None, None, None], gain[None, None, None]
     params = (
-        affine.Parameters(
-            *(p[None, None, None] for p in (location, gain)), np.log(gain)[None, None]
-        ),
-        spline.Parameters(*(table[:, None, None, None] for table in (inputs, outputs, slopes))),
+        affine.Parameters(location, gain, np.log(gain[0])),
+        spline.Parameters(*(table[:, None, None, None] for table in tables)),
     )
     return FlowDensity(CHAIN, params, np.zeros((1, 1)), points.shape[1])
