@@ -4,8 +4,10 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import narwhals as nw
 import numpy as np
@@ -15,7 +17,7 @@ from scipy.sparse import issparse
 from condflow.numerics.arrays import Floats
 
 DAY = np.timedelta64(86_400, "s")
-FEW_ROWS = 64  # up to here, a dict tells values apart sooner than a library's own tables
+FEW_ROWS = 64  # up to here, plain Python is done before a library has started
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,6 @@ class Coded:
     distinct: list[Any]
     categorical: bool = False  # the user said so, by the column's type
 
-    def first_row(self, index: int) -> int:
-        return int(np.argmax(self.codes == index))
-
 
 Cells = Numbers | Coded
 
@@ -51,6 +50,24 @@ class Table:
     n_rows: int
     cells: Callable[[int, bool, str | None], Cells]
     matrix: np.ndarray | None = None  # the whole table, where it is an array of numbers
+
+
+def zone_name(zone: tzinfo | None) -> str | None:
+    """Such as "Europe/Oslo" or "+0530". None for no zone, or one that has no name."""
+    if isinstance(zone, timezone):
+        offset = datetime.now(zone).strftime("%z")
+        return "UTC" if offset == "+0000" else offset
+    return getattr(zone, "key", getattr(zone, "zone", None))
+
+
+def zone_named(name: str) -> tzinfo:
+    if name[0] in "+-":
+        return timezone(datetime.strptime(name, "%z").utcoffset() or timedelta(0))
+    return ZoneInfo(name)
+
+
+def days_of(moments: np.ndarray, zone: str | None = None) -> Numbers:
+    return Numbers("date", (moments - np.datetime64(0, "s")) / DAY, zone)
 
 
 def open_table(X: Any) -> Table:
@@ -106,12 +123,12 @@ def _array_cells(values: np.ndarray, as_labels: bool) -> Cells:
     if kind == "c":
         raise ValueError("Complex data not supported.")
     if kind in "OSUT":
-        return _object_cells(values.tolist(), as_labels)
+        return _object_cells((values.astype(str) if kind == "S" else values).tolist(), as_labels)
     if as_labels:
         distinct, codes = np.unique(values, return_inverse=True)
         return Coded(codes, list(distinct))
     if kind == "M":
-        return Numbers("date", (values - np.datetime64(0, "s")) / DAY)
+        return days_of(values)
     if kind == "m":
         return Numbers("number", values / DAY)
     return Numbers("boolean" if kind == "b" else "number", values.astype(float, copy=False))
@@ -141,10 +158,17 @@ def _open_pandas(frame: Any) -> Table:
         if isinstance(dtype, np.dtype):
             return _array_cells(series.to_numpy(), as_labels)
         if dtype.name == "category":
-            return Coded(series.array.codes, [*dtype.categories.tolist(), None], True)
+            used, codes = np.unique(series.array.codes, return_inverse=True)
+            levels = dtype.categories.take(used[used >= 0]).tolist()
+            return Coded(codes, [None] * int(used[0] < 0) + levels, True)
         if dtype.kind in "biuf" and not as_labels:
             values = series.to_numpy(dtype=float, na_value=np.nan)
             return Numbers("boolean" if dtype.kind == "b" else "number", values)
+        if dtype.name.startswith("period") and not as_labels:
+            return days_of(series.array.to_timestamp().to_numpy())
+        if getattr(dtype, "tz", None) and not as_labels:
+            moments = series.array.tz_convert(zone_named(zone)) if zone else series.array
+            return days_of(moments.tz_localize(None).to_numpy(), zone_name(dtype.tz))
         if dtype.kind == "M" and not as_labels:
             return _series_cells(nw.from_native(series, series_only=True), False, zone)
         categorical = dtype.name.startswith("dictionary")
@@ -172,17 +196,22 @@ def _open_frame(frame: nw.DataFrame | nw.LazyFrame) -> Table:
 
 def _series_cells(series: nw.Series, as_labels: bool, zone: str | None) -> Cells:
     dtype = series.dtype
+    if series.name.startswith(("^", "*")):  # which Polars would take for a pattern
+        series = series.alias("")
     if dtype.is_nested():
         raise TypeError(f"Each argument must be a string or a number, not a {dtype}.")
     if not as_labels:
         if dtype.is_numeric() or dtype == nw.Boolean:
-            values = series if dtype.is_float() else series.cast(nw.Float64)
             kind = "boolean" if dtype == nw.Boolean else "number"
-            return Numbers(kind, values.to_numpy().astype(float, copy=False))
+            if len(series) <= FEW_ROWS:
+                return Numbers(kind, np.array(series.to_list(), dtype=float))
+            return Numbers(kind, series.cast(nw.Float64).to_numpy())
         if isinstance(dtype, nw.Datetime) and dtype.time_zone:
             zone = zone or dtype.time_zone
-            clock = series.dt.convert_time_zone(zone).dt.replace_time_zone(None)
-            return Numbers("date", (clock.to_numpy() - np.datetime64(0, "s")) / DAY, zone)
+            offset = zone_named(zone).utcoffset(None) if zone[0] in "+-" else None
+            local = series.dt.convert_time_zone(zone if offset is None else "UTC")
+            clock = local.dt.replace_time_zone(None).to_numpy()
+            return days_of(clock + np.timedelta64(offset or 0, "us"), zone)
         if dtype.is_temporal() and dtype != nw.Time:
             series = series.cast(nw.Datetime("ms")) if dtype == nw.Date else series
             return _array_cells(series.to_numpy(), False)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import UTC
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -12,7 +11,7 @@ import numpy as np
 from condflow.numerics.arrays import Floats
 from condflow.records import record
 from condflow.tables import values
-from condflow.tables.cells import Cells, Coded, Numbers, Table, open_table
+from condflow.tables.cells import Cells, Coded, Numbers, Table, open_table, zone_name
 
 MAX_COLUMNS = 10_000
 MAX_LEVELS = 1_000_000
@@ -29,6 +28,8 @@ class Column:
 
     @classmethod
     def infer(cls, name: str, cells: Cells) -> Self:
+        if isinstance(cells, Coded) and not cells.categorical:
+            cells = values.parse_plain_dates(cells)
         if isinstance(cells, Numbers):
             return cls(name, cells.kind, zone=cells.zone)
         occurs = np.zeros(len(cells.distinct), dtype=bool)
@@ -41,7 +42,7 @@ class Column:
         kind = "category" if cells.categorical else _kind_of(present, cells)
         if kind == "date":
             zones = {getattr(values.as_moment(v), "tzinfo", None) for v in present.values()}
-            keys = {"UTC" if zone == UTC else getattr(zone, "key", None) for zone in zones}
+            keys = set(map(zone_name, zones))
             return cls(name, kind, zone=keys.pop() if len(keys) == 1 else None)
         if kind != "category":
             return cls(name, kind)
@@ -50,6 +51,8 @@ class Column:
         return cls(name, kind, tuple(sorted(set(map(values.label, present.values())))))
 
     def read(self, cells: Cells) -> Floats:
+        if isinstance(cells, Coded) and self.kind == "date":
+            cells = values.parse_plain_dates(cells)
         if isinstance(cells, Numbers):
             is_date = self.kind == "date"
             if is_date != (cells.kind == "date") and not np.isnan(cells.values).all():
@@ -147,30 +150,27 @@ def _blame(name: str) -> Iterator[None]:
 
 def _kind_of(present: dict[int, Any], cells: Coded) -> str:
     """The kind of a column of text or of mixed objects, from its distinct values."""
-    if present and all(isinstance(value, bool | np.bool_) for value in present.values()):
+    types = set(map(type, present.values()))
+    if types and types <= {bool, np.bool_}:
         return "boolean"
-    if any(isinstance(value, complex) for value in present.values()):
+    if any(issubclass(kind, complex) for kind in types):
         raise ValueError("Complex data not supported.")
-    texts = {index: values.label(value).strip() for index, value in present.items()}
-    meant = [text for text in texts.values() if text.casefold() not in values.NO_VALUE]
-    if any(map(values.PADDED_CODE.fullmatch, meant)):
+    texts = (values.label(value).strip() for value in present.values())
+    meant = [text for text in texts if text.casefold() not in values.NO_VALUE]
+    if values.are_codes(meant):
         return "category"
-    for kind, convert in (("number", values.as_number), ("date", values.as_moment)):
+    for kind, convert, spelling in (
+        ("number", values.as_number, values.ANY_NUMBER),
+        ("date", values.as_moment, values.ANY_DATE),
+    ):
         odd = [index for index, value in present.items() if convert(value) is None]
         if not odd:
             return kind
-        if kind == "number":
-            alike = [
-                t
-                for t in meant
-                if values.NUMBER.fullmatch(t) or values.FORMATTED_NUMBER.fullmatch(t)
-            ]
-        else:
-            alike = [t for t in meant if values.ISO_DATE.match(t) or values.OTHER_DATE.fullmatch(t)]
+        alike = list(filter(spelling.fullmatch, meant))
         if values.plainly_numbers(alike, len(meant) - len(alike)):
             row = int(np.isin(cells.codes, odd).argmax())
             raise ValueError(
-                f"It looks like {kind}s, but row {row} holds {present[cells.codes[row]]!r}. Convert "
-                f"the column to {kind}s, or to a categorical type if it holds categories."
+                f"It looks like {kind}s, but row {row} holds {present[cells.codes[row]]!r}. "
+                f"Convert the column to {kind}s, or to a categorical type if it holds categories."
             )
     return "category"

@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from difflib import get_close_matches
 from functools import cached_property
+from itertools import takewhile
 from numbers import Real
 from typing import Any
-from zoneinfo import ZoneInfo
+from unicodedata import normalize
 
 import numpy as np
 
-from condflow.tables.cells import DAY
+from condflow.tables.cells import DAY, Cells, Coded, days_of, zone_named
 
 EPOCH = datetime(1970, 1, 1)
 BOOLEANS = {"true": 1.0, "yes": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "0": 0.0}
@@ -21,10 +23,14 @@ NO_VALUE = frozenset(
 ) | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "\N{EM DASH}"}
 
 NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.I | re.ASCII)
-FORMATTED_NUMBER = re.compile(r"[-+(\u2212]?[$€£¥]?\s?-?\d+([.,'\s]\d{3})*([.,]\d+)?\s?[%$€£¥)]?")
-PADDED_CODE = re.compile(r"0\d+")
+ANY_NUMBER = re.compile(
+    NUMBER.pattern + r"|[-+(\u2212]?[$€£¥]?\s?-?\d+([.,'\s]\d{3})*([.,]\d+)?\s?[%$€£¥)]?", re.I
+)
+PLAIN_DATE = re.compile(r"(\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?)?", re.ASCII)
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-OTHER_DATE = re.compile(r"(\d\d?([-/.])\d\d?\2\d{4}|\d{4}/\d\d?/\d\d?|\d\d?/\d\d?/\d\d)( .*)?")
+ANY_DATE = re.compile(
+    r"(\d\d?([-/.])\d\d?\2\d{4}|\d{4}[-/]\d\d?[-/]\d\d?|\d\d?/\d\d?/\d\d)([ T].*)?"
+)
 
 
 def is_missing(value: Any) -> bool:
@@ -68,8 +74,21 @@ def as_days(value: Any, zone: str | None) -> float | None:
     if (moment := as_moment(value)) is None:
         return None
     if zone and moment.tzinfo:
-        moment = moment.astimezone(ZoneInfo(zone))
+        moment = moment.astimezone(zone_named(zone))
     return (moment.replace(tzinfo=None) - EPOCH) / timedelta(days=1)
+
+
+def parse_plain_dates(cells: Coded) -> Cells:
+    """ISO dates with no offset, all at once: a column of them may hold a million different ones."""
+    texts = (
+        value if type(value) is str else "" if is_missing(value) else "?"
+        for value in cells.distinct
+    )
+    dates = list(takewhile(PLAIN_DATE.fullmatch, texts))
+    if len(dates) == len(cells.distinct) and any(dates):
+        with suppress(ValueError):  # such as the 30th of February, which the slow path names
+            return days_of(np.array(dates, dtype="datetime64[us]")[cells.codes])
+    return cells
 
 
 def label(value: Any) -> str:
@@ -85,7 +104,7 @@ def label(value: Any) -> str:
 
 def fold(text: str) -> str:
     """What is left of a name without letter case, outer spaces and a whole number's padding."""
-    text = text.strip().casefold()
+    text = normalize("NFC", text.strip().casefold()).replace("\N{NO-BREAK SPACE}", " ")
     return whole[1] if (whole := re.fullmatch(r"0*(-?\d+)(\.0*)?", text)) else text
 
 
@@ -106,6 +125,12 @@ class Matcher:
     def __call__(self, name: str) -> int:
         index = self.exact.get(name, self.exact.get(name.strip()))
         return self.folded.get(fold(name), -1) if index is None else index
+
+
+def are_codes(texts: list[str]) -> bool:
+    """Whether these are digits of one width with leading zeros, as postcodes are."""
+    same_width = len(set(map(len, texts))) == 1 and len(texts[0]) > 2
+    return same_width and all(map(str.isdigit, texts)) and any(text[0] == "0" for text in texts)
 
 
 def plainly_numbers(spelled: list[str], others: int) -> bool:
