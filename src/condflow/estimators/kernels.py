@@ -1,0 +1,270 @@
+"""The kernel estimators. Bandwidths and distances are in standard deviations of each column."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial, wraps
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+
+from condflow.densities.base import Density
+from condflow.estimators.base import DensityEstimator
+from condflow.kernels import least_squares
+from condflow.kernels.kde import choose_bandwidths
+from condflow.kernels.neighbors import fit_neighbors
+from condflow.kernels.points import Points
+from condflow.kernels.smoother import GaussianWindow, Kernels, Standardizer, smooth
+from condflow.numerics.arrays import Floats
+from condflow.numerics.centers import choose_centers
+from condflow.records import record
+from condflow.tables.examples import Examples
+
+MAX_ROWS = 200_000  # for estimators that keep a kernel for each row
+MAX_CENTERS = 5000
+
+
+class UncensoredEstimator(DensityEstimator):
+    """Puts a kernel where a value was seen, so it cannot learn from censored rows."""
+
+    random_state: Any
+
+    @wraps(DensityEstimator.fit)
+    def fit(self, X: Any, y: Any, *args: Any, **kwargs: Any) -> Self:
+        if kwargs.get("y_upper") is not None:
+            raise ValueError(
+                f"{type(self).__name__} cannot learn from censored rows (y_upper). Use a network."
+            )
+        return super().fit(X, y, *args, **kwargs)
+
+    def _rng(self) -> np.random.Generator:
+        if isinstance(self.random_state, np.random.RandomState):
+            return np.random.default_rng(self.random_state.randint(2**31))
+        return np.random.default_rng(self.random_state)
+
+
+class KernelEstimator(UncensoredEstimator):
+    compress: bool
+    _max_rows: float = MAX_ROWS
+
+    @abstractmethod
+    def _kernels(self, train: Points, validation: Points | None) -> Kernels: ...
+
+    def _fit(self, train: Examples, validation: Examples | None) -> None:
+        name = type(self).__name__
+        if len(train) > self._max_rows:
+            raise ValueError(
+                f"{name} takes at most {MAX_ROWS:,} rows, not {len(train):,}, since each "
+                "prediction visits them all. Use a sample of them, or a network."
+            )
+        standardizer = Standardizer.fit(self.schema_, train, self.compress)
+        held_out = None if validation is None else standardizer.points(validation)
+        self.kernels_ = self._kernels(standardizer.points(train), held_out)
+        self.standardizer_ = standardizer
+
+    def _conditional(self) -> Callable[[Floats], Density]:
+        return partial(smooth, self.standardizer_, self.kernels_)
+
+    def _floats_per_row(self) -> int:
+        return self.kernels_.y.size + self.kernels_.x.shape[1]
+
+
+@record
+class ConditionalKDE(KernelEstimator):
+    """A Gaussian kernel density estimate of (x, y), divided by that of x.
+
+    Parameters
+    ----------
+    bandwidth : "cv_ml" (leave-one-out likelihood), "cv_ls" (leave-one-out squared error),
+        "normal_reference", a number, or a pair (x, y) of numbers or of one number for each column.
+    compress : whether outlying feature values are drawn in. False scales features linearly.
+    target : "auto", "continuous" or a `Target`.
+    random_state : picks the rows that a search scores, when there are too many to score all.
+
+    Attributes
+    ----------
+    bandwidth_ : the pair of arrays that was used.
+    """
+
+    def __init__(
+        self,
+        bandwidth: Any = "cv_ml",
+        *,
+        compress: bool = True,
+        target: Any = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.bandwidth = bandwidth
+        self.compress = compress
+        self.target = target
+        self.random_state = random_state
+
+    def _kernels(self, train: Points, validation: Points | None) -> Kernels:
+        widths = _joint_bandwidths(self.bandwidth, train, ("cv_ml", "cv_ls", "normal_reference"))
+        if widths is None:
+            widths = choose_bandwidths(self.bandwidth, train, validation, self._rng())
+        self.bandwidth_ = x, y = tuple(np.split(widths, [train.x.shape[1]]))
+        return Kernels(train.x, train.y, np.log(train.weights), GaussianWindow(x), y)
+
+
+@record
+class NeighborKDE(KernelEstimator):
+    """A kernel density estimate over the targets of the rows near x.
+
+    Parameters
+    ----------
+    epsilon : the radius of a neighbourhood, as the root mean square over the encoded features.
+    bandwidth : for the targets: "cv_ml", "normal_reference", a number, or one for each target.
+    min_neighbors : a neighbourhood with fewer rows is topped up with the nearest.
+    weighted : whether nearer rows count for more: e^2 times as much at the centre as at the rim.
+    compress, target, random_state : as for `ConditionalKDE`.
+
+    Attributes
+    ----------
+    epsilon_, bandwidth_, min_neighbors_ : what was used. "auto" goes by leave-one-out likelihood.
+    """
+
+    def __init__(
+        self,
+        epsilon: float | str = "auto",
+        *,
+        bandwidth: Any = "cv_ml",
+        min_neighbors: int | str = "auto",
+        weighted: bool = True,
+        compress: bool = True,
+        target: Any = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.epsilon = epsilon
+        self.bandwidth = bandwidth
+        self.min_neighbors = min_neighbors
+        self.weighted = weighted
+        self.compress = compress
+        self.target = target
+        self.random_state = random_state
+
+    def _kernels(self, train: Points, validation: Points | None) -> Kernels:
+        bandwidth = self.bandwidth
+        if not _is_rule("bandwidth", bandwidth, ("cv_ml", "normal_reference")):
+            bandwidth = _positive("bandwidth", bandwidth, train.y.shape[1])
+        automatic = _is_rule("min_neighbors", self.min_neighbors, ("auto",))
+        kernels = fit_neighbors(
+            train,
+            validation,
+            bandwidth=bandwidth,
+            epsilon=_number_or_auto("epsilon", self.epsilon),
+            min_neighbors=None if automatic else _count("min_neighbors", self.min_neighbors),
+            weighted=bool(self.weighted),
+            rng=self._rng(),
+        )
+        self.epsilon_, self.min_neighbors_, _ = vars(kernels.window).values()
+        self.bandwidth_ = kernels.y_bandwidths
+        return kernels
+
+
+@record
+class LeastSquaresCDE(KernelEstimator):
+    """Fits p(x, y) / p(x) as a sum of Gaussian kernels, by ridge regression.
+
+    Parameters
+    ----------
+    bandwidth : "cv_ml", a number, or a pair (x, y) as for `ConditionalKDE`.
+    regularization : the ridge penalty.
+    n_centers : the most kernels to use.
+    center_method : "k_means", "random", "farthest", "agglomerative" or "all".
+    keep_extremes : whether the rows that are outermost along a column are centres.
+    compress, target : as for `ConditionalKDE`.
+    random_state : picks the centres and the held-out rows.
+
+    Attributes
+    ----------
+    bandwidth_, regularization_ : what was used. "auto" goes by held-out likelihood.
+    """
+
+    _max_rows = np.inf
+
+    def __init__(
+        self,
+        bandwidth: Any = "cv_ml",
+        *,
+        regularization: float | str = "auto",
+        n_centers: int = 500,
+        center_method: str = "k_means",
+        keep_extremes: bool = True,
+        compress: bool = True,
+        target: Any = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.bandwidth = bandwidth
+        self.regularization = regularization
+        self.n_centers = n_centers
+        self.center_method = center_method
+        self.keep_extremes = keep_extremes
+        self.compress = compress
+        self.target = target
+        self.random_state = random_state
+
+    def _kernels(self, train: Points, validation: Points | None) -> Kernels:
+        rng, count = self._rng(), _count("n_centers", self.n_centers)
+        wanted = len(train) if self.center_method == "all" else min(count, len(train))
+        if wanted > MAX_CENTERS:
+            raise ValueError(
+                f"LeastSquaresCDE takes at most {MAX_CENTERS:,} centres, not {wanted:,}."
+            )
+
+        def centers_of(rows: Points) -> Floats:
+            points = np.hstack([rows.x, rows.y])
+            return choose_centers(
+                points, rows.weights, count, self.center_method, self.keep_extremes, rng
+            )
+
+        centers = centers_of(train)
+        widths, self.regularization_ = least_squares.choose_smoothing(
+            train,
+            validation,
+            centers_of,
+            _joint_bandwidths(self.bandwidth, train, ("cv_ml",)),
+            _number_or_auto("regularization", self.regularization),
+            rng,
+        )
+        self.bandwidth_ = tuple(np.split(widths, [train.x.shape[1]]))
+        return least_squares.solve(train, centers, widths, self.regularization_)
+
+
+def _is_rule(name: str, value: Any, rules: tuple[str, ...]) -> bool:
+    if isinstance(value, str) and value not in rules:
+        raise ValueError(f"{name} must be a number or one of {rules}, not {value!r}.")
+    return isinstance(value, str)
+
+
+def _joint_bandwidths(setting: Any, train: Points, rules: tuple[str, ...]) -> Floats | None:
+    """One for each feature and then for each target, or None if the setting names a rule."""
+    if _is_rule("bandwidth", setting, rules):
+        return None
+    pair = setting if np.iterable(setting) else (setting, setting)
+    if len(pair) != 2:
+        raise ValueError(f"bandwidth must be a rule, a number or a pair (x, y), not {setting!r}.")
+    x = _positive("The features' bandwidth", pair[0], train.x.shape[1])
+    return np.concatenate([x, _positive("The targets' bandwidth", pair[1], train.y.shape[1])])
+
+
+def _positive(name: str, value: Any, size: int) -> Floats:
+    values = np.ravel(value)
+    numeric = values.dtype.kind in "iuf" and len(values) in (1, size)
+    if not (numeric and ((values > 0) & (values < np.inf)).all()):
+        raise ValueError(f"{name} must be a positive number, or {size} of them, not {value!r}.")
+    return np.resize(values, size).astype(float)
+
+
+def _number_or_auto(name: str, value: Any) -> float | None:
+    if _is_rule(name, value, ("auto",)):
+        return None
+    if not (isinstance(value, Real) and 0 <= float(value) < np.inf):
+        raise ValueError(f"{name} must be 'auto' or a finite number from 0 up, not {value!r}.")
+    return float(value)
+
+
+def _count(name: str, value: Any) -> int:
+    if not isinstance(value, Integral) or int(value) < 1:
+        raise ValueError(f"{name} must be a whole number from 1 up, not {value!r}.")
+    return int(value)

@@ -1,0 +1,1 @@
+"""The mathematics of the kernel estimators. All three predict mixtures of Gaussians."""
