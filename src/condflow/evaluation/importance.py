@@ -1,0 +1,118 @@
+"""Which features a model's predictions rest on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from condflow.densities.distribution import Distribution
+from condflow.estimators.base import predict_dist
+from condflow.evaluation.estimates import Estimate, aligned, estimate
+from condflow.evaluation.scores import pinball, read_targets
+from condflow.numerics.arrays import Floats
+
+# Gauss-Legendre quadrature over the quantile function, from level 0.02 to 0.98.
+_NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(8)
+_LEVELS, _SHARES = (_NODES[:, None, None] + 1) / 2, _NODE_WEIGHTS / 2
+
+
+@dataclass(frozen=True, repr=False)
+class Importance:
+    """How much worse predictions get when a feature is shuffled: one entry for each of `names`.
+
+    `density` is the rise in NLL. `center` and `spread` are the relative rise in CRPS (0.1 is 10%)
+    when only the location, or only the width and shape, follow the shuffled feature.
+    """
+
+    names: tuple[str, ...]
+    center: Floats
+    spread: Floats
+    density: Floats
+    center_se: Floats
+    spread_se: Floats
+    density_se: Floats
+
+    def to_dict(self) -> dict[str, dict[str, float | None]]:
+        """Plain data for JSON, most important first, with None for a number that is not finite."""
+        parts = {part: values for part, values in vars(self).items() if part != "names"}
+        return {
+            self.names[j]: {k: float(v[j]) if np.isfinite(v[j]) else None for k, v in parts.items()}
+            for j in np.argsort(-self.density, kind="stable")
+        }
+
+    def __repr__(self) -> str:
+        rows = [["feature", "density (NLL)", "center", "spread"]]
+        for j in np.argsort(-self.density, kind="stable"):
+            density = str(Estimate(self.density[j], self.density_se[j]))
+            rows.append([self.names[j], density, f"{self.center[j]:.1%}", f"{self.spread[j]:.1%}"])
+        return aligned(rows)
+
+
+def permutation_importance(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    n_repeats: int = 3,
+    max_rows: int | None = 2000,
+    sample_weight: ArrayLike | None = None,
+    random_state: int | np.random.Generator | None = 0,
+) -> Importance:
+    """Shuffle each column of X in turn. Use rows that the fitted model has not seen.
+
+    Of more than `max_rows` rows, a random sample is used.
+    """
+    if n_repeats < 1:
+        raise ValueError(f"n_repeats must be at least 1, not {n_repeats}.")
+    rng = np.random.default_rng(random_state)
+    y, _, weights = read_targets(predict_dist(model, X), y, sample_weight)
+    rows = np.sort(rng.permutation(np.flatnonzero(weights))[:max_rows])
+    y, weights = y[rows], weights[rows]
+    table = nw.from_native(X, eager_only=True, pass_through=True)
+    if isinstance(table, nw.DataFrame):
+        table, names = table[rows], tuple(map(str, table.columns))
+    else:
+        table = np.asarray(X, dtype=object if isinstance(X, list) else None)[rows]
+        names = tuple(f"x{j}" for j in range(table.shape[1]))
+
+    def anatomy(rows: Any) -> tuple[Floats, Floats, Floats]:
+        return _anatomy(predict_dist(model, nw.to_native(rows, pass_through=True)), y)
+
+    def loss(quantiles: Floats) -> Floats:
+        return np.tensordot(_SHARES, pinball(y.reshape(len(y), -1) - quantiles, _LEVELS), 1)
+
+    center, shape, log_density = anatomy(table)
+    base = loss(center + shape)
+    unit = np.maximum(np.average(base, axis=0, weights=weights), np.finfo(float).tiny)
+    # A value that the model rules out is ruled out whatever is shuffled.
+    possible = np.isfinite(log_density)
+    orders = [rng.permutation(len(y)) for _ in range(n_repeats)]
+    results = []
+    for column in range(len(names)):
+        rises = np.zeros((3, len(y)))
+        for order in orders:
+            new_center, new_shape, new_density = anatomy(_shuffled(table, column, order))
+            rises[0] += ((loss(new_center + shape) - base) / unit).mean(axis=1)
+            rises[1] += ((loss(center + new_shape) - base) / unit).mean(axis=1)
+            rises[2, possible] += log_density[possible] - new_density[possible]
+        results.append([estimate(rise / n_repeats, weights) for rise in rises])
+    means, errors = np.array(results).T
+    return Importance(names, *means, *errors)
+
+
+def _anatomy(dist: Distribution, y: Floats) -> tuple[Floats, Floats, Floats]:
+    """The centre (n, d), the quantiles around it (levels, n, d), and the log density of y."""
+    levels = _LEVELS[..., 0] if dist.n_targets == 1 else _LEVELS
+    quantiles = dist.ppf(levels).reshape(len(levels), len(y), -1)
+    center = np.tensordot(_SHARES, quantiles, 1)
+    return center, quantiles - center, dist.logpdf(y)
+
+
+def _shuffled(table: Any, column: int, order: NDArray[np.intp]) -> Any:
+    if isinstance(table, nw.DataFrame):
+        return table.with_columns(table.get_column(table.columns[column])[order])
+    shuffled = table.copy()
+    shuffled[:, column] = table[order, column]
+    return shuffled
