@@ -97,6 +97,15 @@ class Axis:
         return self.grid is None and not len(self.masses)
 
     @property
+    def is_linear(self) -> bool:
+        return self.is_continuous and self.warp.low == self.warp.high
+
+    @property
+    def unit(self) -> float:
+        """How far y moves for one latent unit, at the centre of the warp."""
+        return self.scale * self.warp.width
+
+    @property
     def support(self) -> tuple[float, float]:
         return (
             float(self.masses[0]) if np.isinf(self.offsets[0]) else -np.inf,

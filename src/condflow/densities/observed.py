@@ -1,51 +1,62 @@
 """The distribution of the targets themselves, from a density on their latent axes."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
 from condflow.densities.axis import Axis
 from condflow.densities.base import Joint, Rows, Univariate
+from condflow.densities.expectations import Integrand, per_row
+from condflow.densities.rescaled import Rescaled
 from condflow.numerics.arrays import Floats, logsumexp
+from condflow.numerics.quadrature import sobol_points
 
-_CELL_POINTS = 16  # at which a joint density is averaged over a cell
+_CELL_POINTS = 32  # at which a joint density is averaged over a cell
 
 
-@dataclass(frozen=True)
+def observe(latent: Univariate, axis: Axis) -> Univariate:
+    """The density of one target."""
+    if axis.is_linear:
+        return Rescaled(latent, float(axis.value(np.zeros(()))), axis.unit)
+    return Observed(latent, axis)
+
+
 class Observed(Univariate):
     """One target. `logpdf` is a log probability where a value owns an interval of the axis."""
 
-    latent: Univariate
-    axis: Axis
+    def __init__(self, latent: Univariate, axis: Axis) -> None:
+        self.latent, self.axis = latent, axis
+        if axis.grid is None:
+            self.atoms = tuple(axis.masses.tolist())
+        else:
+            self.step = axis.grid.step
+
+    @property
+    def width(self) -> int:
+        return self.latent.width
 
     def __len__(self) -> int:
         return len(self.latent)
 
     def take(self, rows: Rows) -> Self:
-        return replace(self, latent=self.latent.take(rows))
+        return type(self)(self.latent.take(rows), self.axis)
 
-    @property
-    def step(self) -> float:
-        return 0.0 if self.axis.grid is None else self.axis.grid.step
-
-    @property
-    def atoms(self) -> tuple[float, ...]:
-        return () if self.step else tuple(self.axis.masses.tolist())
+    def members(self) -> tuple[Floats, Self]:
+        weights, members = self.latent.members()
+        return weights, type(self)(cast(Univariate, members), self.axis)
 
     def snap(self, y: Floats) -> Floats:
         return y if self.axis.grid is None else self.axis.grid.nearest(y)
 
     def logpdf(self, y: Floats) -> Floats:
-        y = np.broadcast_to(y, np.broadcast_shapes(y.shape, (len(self),)))
         lower, upper = self.axis.below(y), self.axis.above(y)
         if self.step:
-            result = np.full(y.shape, -np.inf)
-        else:
-            result = self.latent.logpdf(lower) + self.axis.log_slope(y)
-        owners = np.nonzero(lower < upper)
-        if len(owners[0]):
-            result[owners] = _log_mass(self.latent.take(owners[-1]), lower[owners], upper[owners])
+            return self.latent.log_mass(lower, upper)
+        result = self.latent.logpdf(lower) + self.axis.log_slope(y)
+        if (lower < upper).any():
+            lower, upper = (np.broadcast_to(end, result.shape) for end in (lower, upper))
+            at = np.nonzero(lower < upper)
+            result[at] = self.latent.take(at[1]).log_mass(lower[at][None], upper[at][None])[0]
         return result
 
     def logcdf(self, y: Floats) -> Floats:
@@ -54,36 +65,65 @@ class Observed(Univariate):
     def logsf(self, y: Floats) -> Floats:
         return self.latent.logsf(self.axis.above(y))
 
+    def tails(self, y: Floats) -> tuple[Floats, Floats]:
+        return self.latent.tails(self.axis.above(y))
+
     def quantile(self, z: Floats) -> Floats:
         return self.axis.value(self.latent.quantile(z))
 
+    def rough_quantile(self, z: Floats) -> Floats:
+        return self.axis.value(self.latent.rough_quantile(z))
 
-def _log_mass(latent: Univariate, lower: Floats, upper: Floats) -> Floats:
-    ends = np.stack([lower, upper])
-    below, above = latent.logcdf(ends), latent.logsf(ends)
-    near, far = np.where(below[1] < above[0], below[::-1], above)
-    return np.where(near > far, near + np.log(-np.expm1(far - near)), -np.inf)
+    def draw(self, uniforms: Floats) -> Floats:
+        return self.axis.value(self.latent.draw(uniforms))
+
+    def lacks_moment(self, order: float) -> np.ndarray:
+        return self.latent.lacks_moment(order) & np.isinf(self.axis.support)[:, None]
+
+    def expect(
+        self,
+        f: Integrand,
+        lower: Floats | float = -np.inf,
+        upper: Floats | float = np.inf,
+        breaks: Floats | tuple[float, ...] = (),
+    ) -> Floats:
+        if self.step:
+            return super().expect(f, lower, upper, breaks)
+        axis, n = self.axis, len(self)
+        low, high, *inner = axis.above(per_row(lower, upper, breaks, n))
+        gap_ends = np.concatenate([axis.below(axis.masses), axis.above(axis.masses)])
+        kinks = np.array([*inner, *np.outer(gap_ends[np.isfinite(gap_ends)], np.ones(n))])
+        return self.latent.expect(lambda u, rows: f(axis.value(u), rows), low, high, kinks)
 
 
-@dataclass(frozen=True)
 class ObservedJoint(Joint):
     """Several targets. A cell's probability is the latent density averaged over fixed points."""
 
-    latent: Joint
-    axes: tuple[Axis, ...]
+    def __init__(self, latent: Joint, axes: tuple[Axis, ...]) -> None:
+        self.latent, self.axes, self.n_targets = latent, axes, len(axes)
 
     @property
-    def n_targets(self) -> int:
-        return len(self.axes)
+    def width(self) -> int:
+        return self.latent.width
 
     def __len__(self) -> int:
         return len(self.latent)
 
     def take(self, rows: Rows) -> Self:
-        return replace(self, latent=self.latent.take(rows))
+        return type(self)(self.latent.take(rows), self.axes)
+
+    def members(self) -> tuple[Floats, Self]:
+        weights, members = self.latent.members()
+        return weights, type(self)(cast(Joint, members), self.axes)
+
+    def cov(self) -> Floats:
+        if not all(axis.is_linear for axis in self.axes):
+            return super().cov()
+        units = [axis.unit for axis in self.axes]
+        return self.latent.cov() * np.outer(units, units)
 
     def marginal(self, target: int) -> Univariate:
-        return Observed(self.latent.marginal(target), self.axes[target])
+        return observe(self.latent.marginal(target), self.axes[target])
 
     def draw(self, uniforms: Floats) -> Floats:
         latent = self.latent.draw(uniforms)
@@ -102,11 +142,6 @@ class ObservedJoint(Joint):
             log_volume += np.where(possible, size, -np.inf)
         if not widths.any():
             return self.latent.logpdf(starts) + log_volume
-        heights = [self.latent.logpdf(starts + widths * u) for u in _cell_points(self.n_targets)]
+        points = sobol_points(_CELL_POINTS, self.n_targets)
+        heights = [self.latent.logpdf(starts + widths * point) for point in points]
         return logsumexp(np.stack(heights)) - np.log(_CELL_POINTS) + log_volume
-
-
-def _cell_points(n_targets: int) -> Floats:
-    """A fixed Latin hypercube in the unit cube, shape (points, d)."""
-    strata = np.tile(np.arange(0.5, _CELL_POINTS)[:, None] / _CELL_POINTS, n_targets)
-    return np.random.default_rng(0).permuted(strata, axis=0)

@@ -65,7 +65,9 @@ def read_labels(groups: Any, n_rows: int) -> np.ndarray:
     missing = labels != labels if labels.dtype != object else _is_missing(labels).astype(bool)
     if missing.any():
         raise ValueError(f"groups has a missing value in row {missing.argmax()}.")
-    return labels.astype(str) if labels.dtype == object else labels
+    if labels.dtype == object:
+        labels = np.array(labels.tolist())  # numbers stay numbers, whatever held them
+    return labels if labels.dtype.kind in "biuf" else labels.astype(str)
 
 
 # pandas' NA has no truth value, so it is told by the type of its comparison.
@@ -89,10 +91,8 @@ def _read_targets(
     elif found and set(names) <= set(found):
         columns = [columns[found.index(name)] for name in names]
     elif found and len(found) > 1 and names != _default_names(len(names)):
-        # Columns such as "a_upper" beside "a" go by position, but a partial match is a mistake.
-        if argument == "y" or set(names) & set(found):
-            absent = next(name for name in names if name not in found)
-            raise ValueError(f"{argument} has no column {absent!r}; it has {list(found)}.")
+        absent = next(name for name in names if name not in found)
+        raise ValueError(f"{argument} has no column {absent!r}; it has {list(found)}.")
     if len(columns) != len(names):
         raise ValueError(f"{argument} has {len(columns)} columns, for the targets {list(names)}.")
     label = "Target {!r}" if argument == "y" else f"{argument} of target {{!r}}"

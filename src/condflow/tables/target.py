@@ -10,7 +10,7 @@ import numpy as np
 
 from condflow.densities.axis import Axis, Grid
 from condflow.densities.base import Density, Joint, Univariate
-from condflow.densities.observed import Observed, ObservedJoint
+from condflow.densities.observed import ObservedJoint, observe
 from condflow.numerics.arrays import Floats
 from condflow.records import record
 from condflow.tables import target_guess as guess
@@ -140,7 +140,7 @@ class TargetSpace:
     def observe(self, latent: Density) -> Density:
         """The density of the targets in their own units."""
         if isinstance(latent, Univariate):
-            return Observed(latent, self.axes[0])
+            return observe(latent, self.axes[0])
         assert isinstance(latent, Joint)
         return ObservedJoint(latent, self.axes)
 
@@ -174,7 +174,9 @@ def _targets_of(setting: Any, names: tuple[str, ...]) -> list[Target]:
     if len(setting) != len(names):
         raise ValueError(f"target has {len(setting)} entries, for the targets {list(names)}.")
     named = {"auto": Target(), "continuous": Target(None, None, None, None)}
-    targets = [named.get(entry, entry) if isinstance(entry, str) else entry for entry in setting]
+    targets: list[Any] = [
+        named.get(entry, entry) if isinstance(entry, str) else entry for entry in setting
+    ]
     for target in targets:
         if not isinstance(target, Target):
             raise ValueError(f"target must be 'auto', 'continuous' or a Target, not {target!r}.")
@@ -245,9 +247,9 @@ def _fit_column(stated: Target, column: Outcomes) -> tuple[Target, Axis]:
     settled = Target(
         low,
         high,
-        step=grid and grid.step,
+        step=grid.step if grid else None,
         masses=masses.tolist(),
-        origin=grid and grid.origin,
+        origin=grid.origin if grid else None,
         warp=warp is not None,
     )
     warp = warp or linear_warp(values, weights)

@@ -24,22 +24,23 @@ def guess_grid(values: Floats, counts: Floats) -> Grid | None:
     if counts.sum() < MIN_ROWS or others < max(20, 2 * len(values)):
         return None
     extent, gaps = values[-1] - values[0], np.diff(values)
-    # Gaps far below the others come from rounding error, as in 0.1 + 0.2 beside 0.3.
-    step = (
-        extent
-        / np.rint(gaps / gaps[gaps > 1e-6 * np.median(gaps[gaps > 1e-12 * extent])].min()).sum()
-    )
-    for candidate in (float(f"{step:.5g}"), float(step)):
-        grid = Grid(candidate, origin_of(values[0], candidate))
-        if grid.holds(values).all():
-            low, high = _quantiles(values, counts, np.array([0.16, 0.84]))
-            is_count = grid.step == 1 or (grid.origin == 0 and 0 <= values[0] < 1.5 * grid.step)
-            limit = COUNT_SPREAD if is_count else COARSE_SPREAD
-            rest = _quantiles(
-                values, np.where(counts == counts.max(), 1, counts), np.array([0.16, 0.84])
-            )
-            return grid if max(high - low, np.ptp(rest)) / 2 <= limit * grid.step else None
-    return None
+    smallest = gaps[gaps > 1e-12 * extent].min()  # 0.1 + 0.2 and 0.3 are one value
+    step = float(extent / np.rint(gaps / smallest).sum())
+    grids = (Grid(size, origin_of(values[0], size)) for size in (float(f"{step:.5g}"), step))
+    grid = next((grid for grid in grids if _fits(grid, values)), None)
+    if grid is None:
+        return None
+    # Without the mode, so that a fine grid with mostly zeros does not look narrow.
+    rest = np.where(np.arange(len(counts)) == counts.argmax(), 0, counts)
+    spread = np.ptp(_quantiles(values, rest, np.array([0.16, 0.84]))) / 2
+    is_count = grid.step == 1 or (grid.origin == 0 and 0 <= values[0] < 1.5 * grid.step)
+    return grid if spread <= (COUNT_SPREAD if is_count else COARSE_SPREAD) * grid.step else None
+
+
+def _fits(grid: Grid, values: Floats) -> bool:
+    """Whether the values are on the grid, to the precision of float32."""
+    close = np.allclose(grid.nearest(values), values, rtol=2e-7, atol=1e-6 * grid.step)
+    return close and bool(grid.holds(values).all())
 
 
 def origin_of(value: float, step: float) -> float:
@@ -78,12 +79,12 @@ def guess_masses(values: Floats, counts: Floats, grid: Grid | None) -> Floats:
 
 
 def best_warp(
-    values: Floats, weights: Floats, ends: tuple[float, float], grid: Grid | None
+    values: Floats, weights: Floats, ends: Floats, grid: Grid | None
 ) -> tuple[Warp | None, bool]:
     """The mildest warp that makes the values about as Gaussian as any, and whether it pays.
 
-    The measure is the correlation with normal scores. Unlike a likelihood, it gains nothing from
-    stretching the axis around a tied value.
+    It bends only between the two `ends`. The measure is the correlation with normal scores. Unlike
+    a likelihood, it gains nothing from stretching the axis around a tied value.
     """
     if len(values) < 10:
         return None, False
@@ -109,8 +110,8 @@ def best_warp(
     row = np.argmax(fits.max(axis=1) >= fits.max() - 0.002)
     centre, width = float(centres[row, fits[row].argmax()]), float(widths[row, 0])
     gain = fits[row].max() - normality((y - y[0]) / (y[-1] - y[0]))
-    warp = Warp(centre, width, (ends[0] - centre) / width, (ends[1] - centre) / width)
-    return warp, bool(gain >= MIN_WARP_GAIN + 2 * np.sum(shares**2) * (grid is None))
+    warp = Warp(centre, width, *((ends - centre) / width).tolist())
+    return warp, bool(gain >= MIN_WARP_GAIN + 2 / len(values))
 
 
 def _quantiles(values: Floats, weights: Floats, levels: Floats) -> Floats:
