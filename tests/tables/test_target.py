@@ -88,6 +88,11 @@ def test_a_tie_at_the_minimum_is_not_stretched():
     assert cells(space_of(y, "continuous"), 0)[0] > -1.5
 
 
+def test_a_remote_mass_leaves_room_for_the_other_values():
+    space = space_of(np.where(chance < 0.1, -9999, normal))
+    assert cells(space, normal)[0].std() > 0.05
+
+
 def test_continuous_keeps_only_the_warp():
     y = np.rint(np.exp(2 + 1.5 * normal))
     assert Target.settle(y, "continuous") == kind(warp=True)

@@ -111,7 +111,9 @@ def best_warp(
     centre, width = float(centres[row, fits[row].argmax()]), float(widths[row, 0])
     gain = fits[row].max() - normality((y - y[0]) / (y[-1] - y[0]))
     warp = Warp(centre, width, *((ends - centre) / width).tolist())
-    return warp, bool(gain >= MIN_WARP_GAIN + 2 / len(values))
+    # A mass far from the other values, such as a code of -999, would squeeze them together.
+    remote = ends[1] - ends[0] > 3 * (values[-1] - values[0])
+    return warp, bool(remote or gain >= MIN_WARP_GAIN + 2 / len(values))
 
 
 def _quantiles(values: Floats, weights: Floats, levels: Floats) -> Floats:
