@@ -4,8 +4,10 @@ import numpy as np
 from scipy import special
 
 from condflow import Distribution
+from condflow.densities.axis import Axis, Grid, Warp
 from condflow.densities.flow import flow_density
 from condflow.densities.mixture import gaussian_mixture
+from condflow.densities.observed import Observed
 from condflow.flows import chain_of
 
 DEFAULT = ["affine", "tail", "spline"]
@@ -35,3 +37,15 @@ def gaussians(weights, means, scales):
     """One row."""
     columns = (np.array(part, dtype=float)[:, None] for part in (np.log(weights), means, scales))
     return Distribution.of(gaussian_mixture(*columns))
+
+
+def observed(latent, scale=1.0, step=None, lower=None, spike=None):
+    """The latent density stretched, and then rounded, held at a bound or given an inner mass."""
+    masses, offsets = [], [0.0]
+    if lower is not None:
+        masses, offsets = [lower], [-np.inf, 0.0]
+    if spike is not None:
+        masses, offsets = [*masses, spike], [*offsets, 0.5]
+    grid = None if step is None else Grid(step, 0.0)
+    axis = Axis(Warp(0.0, 1.0), scale, np.array(masses), np.array(offsets), (-9.0, 9.0), grid)
+    return Observed(latent, axis)

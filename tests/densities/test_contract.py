@@ -5,7 +5,7 @@ import pytest
 from condflow import Distribution
 from condflow.densities.rescaled import Rescaled
 from tests.contract import check_distribution
-from tests.densities.examples import RADIAL, flow, mixture
+from tests.densities.examples import RADIAL, flow, mixture, observed
 
 CASES = {
     "one member": lambda: flow(members=1),
@@ -18,6 +18,10 @@ CASES = {
     "kernels": lambda: mixture(k=300, n=1),
     "large offset": lambda: Rescaled(flow(), 1e9, 1.0),
     "tiny units": lambda: Rescaled(mixture(), 0.0, 1e-12),
+    "ratings": lambda: observed(flow(), step=1.0),
+    "counts": lambda: observed(mixture(), scale=40.0, step=1.0, lower=0.0),
+    "cents": lambda: observed(mixture(), scale=5.0, step=0.01),
+    "claims": lambda: observed(flow(), lower=0.0, spike=0.7),
     "joint mixture": lambda: mixture(d=2, n=1),
     "correlated mixture": lambda: mixture(d=2, n=1, correlated=True),
     "joint flow": lambda: flow(["affine", "triangular", "radial", "spline"], n=1, d=2, size=0.3),
@@ -30,6 +34,6 @@ def test_contract(name):
     check_distribution(Distribution.of(CASES[name]()))
 
 
-@pytest.mark.parametrize("name", ["ensemble", "far modes", "joint mixture"])
+@pytest.mark.parametrize("name", ["ensemble", "far modes", "counts", "claims", "joint mixture"])
 def test_pool_meets_the_contract(name):
     check_distribution(Distribution.of(CASES[name]()).pool())

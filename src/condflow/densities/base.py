@@ -104,16 +104,21 @@ class Univariate(Density):
 
     def mass(self, lower: Floats, upper: Floats) -> Floats:
         """P(lower < Y <= upper), from the side on which nothing cancels."""
-        cdf, sf = (np.split(both, 2) for both in self.tails(np.concatenate([lower, upper])))
+        ends = np.concatenate(np.broadcast_arrays(lower, upper))
+        cdf, sf = (both.reshape(2, -1, len(self)) for both in self.tails(ends))
         return np.maximum(np.where(cdf[1] < 0.5, cdf[1] - cdf[0], sf[0] - sf[1]), 0.0)
 
     def log_mass(self, lower: Floats, upper: Floats) -> Floats:
         """log P(lower <= Y <= upper), finite however far out the interval lies."""
         lower = self.below(lower)
-        up_to, beyond = self.logcdf(upper), self.logsf(lower)
-        near = np.minimum(up_to, beyond)
-        far = np.where(up_to < beyond, self.logcdf(lower), self.logsf(upper))
-        return np.where(far < near, near + np.log(-np.expm1(far - near)), -np.inf)
+        log_mass = np.log(self.mass(lower, upper))
+        if (at := np.nonzero((log_mass < -600) & (lower < upper)))[0].size:
+            ends = np.stack([np.broadcast_to(end, log_mass.shape)[at] for end in (lower, upper)])
+            own = self.take(at[1])
+            up_to, beyond = own.logcdf(ends), own.logsf(ends)
+            near, far = np.where(up_to[1] < beyond[0], up_to[::-1], beyond)
+            log_mass[at] = np.where(far < near, near + np.log(-np.expm1(far - near)), -np.inf)
+        return log_mass
 
     def expect(
         self,

@@ -1,7 +1,7 @@
 """Expectations under any density of one target, with or without masses."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,7 +20,7 @@ OUTER = np.array([6.0, 8.0, 11.0, 15.0, 20.0, 26.0])[:, None]
 OUTER_MASS = 1e-9  # beyond INNER, on each side
 LARGEST = 1e150
 PANEL_VALUES = 40  # what a row counts for in a block of work: panels are split for only a few
-CELLS = np.arange(1, 2 * len(NODES) + 1).reshape(-1, 1, 1)
+RUN = 3 * len(NODES) - 1  # cells of a grid that one panel sums exactly
 
 
 def cut(edges: Floats, breaks: Floats, lower: Floats, upper: Floats) -> Floats:
@@ -51,7 +51,7 @@ def integrate_outward(
     n = at_ends.shape[1]
     total, magnitude = over(INNER, np.arange(n), np.zeros(n))
     for scores, at_end in zip((-OUTER[::-1], OUTER), at_ends, strict=True):
-        rows = np.flatnonzero(np.abs(at_end) * OUTER_MASS >= 0.05 * TOLERANCE * magnitude)
+        rows = np.flatnonzero(np.abs(at_end) * OUTER_MASS >= TOLERANCE * magnitude)
         if len(rows):
             total[rows] += over(scores, rows, magnitude[rows])[0]
     return total
@@ -60,75 +60,83 @@ def integrate_outward(
 class _Axis:
     """Panels along y: even near the centre and logarithmic far out, where tails are powers."""
 
-    def __init__(self, density: "Univariate", f: Integrand, marks: Floats) -> None:
-        self.density, self.f, self.marks = density, f, marks
-        self.rows = np.arange(len(density))
+    def __init__(self, density: "Univariate") -> None:
+        self.density, self.rows = density, np.arange(len(density))
         self.body = np.clip(density.rough_quantile(INNER), -LARGEST, LARGEST)
         self.centre = self.body[len(INNER) // 2]
         reach = np.abs(self.body - self.centre)
         self.unit = np.where(reach > 0, reach, LARGEST).min(axis=0)
 
-    def _between(self, low: Floats, high: Floats, rows: Index, shares: Floats) -> Floats:
-        centre, unit = self.centre[rows], self.unit[rows]
-        start, end = np.arcsinh((low - centre) / unit), np.arcsinh((high - centre) / unit)
-        return centre + unit * np.sinh(start + (end - start) * shares)
-
-    def split(self, low: Floats, high: Floats, rows: Index) -> Floats:
-        return self.density.snap(self._between(low, high, rows, np.array(0.5)))
-
-    def _nodes(self, low: Floats, high: Floats, rows: Index) -> tuple[Floats, Floats]:
-        """The rule's nodes, and the length that each stands for, up to a factor for each panel."""
-        y = self._between(low, high, rows, NODES)
-        y = np.clip(y, np.nextafter(low, np.inf), np.nextafter(high, -np.inf))
-        centre, unit = self.centre[rows], self.unit[rows]
-        span = np.arcsinh((high - centre) / unit) - np.arcsinh((low - centre) / unit)
-        return y, span * np.hypot(y - centre, unit)
-
-    def _evaluate(self, density: "Univariate", y: Floats, rows: Index) -> tuple[Floats, Floats]:
-        flat = y.reshape(-1, y.shape[-1])
-        pdf = np.exp(density.logpdf(flat))
-        return pdf.reshape(y.shape), np.where(pdf > 0, self.f(flat, rows), 0.0).reshape(y.shape)
-
-    def measure(self, low: Floats, high: Floats, rows: Index) -> Panels:
-        density = self.density if rows is self.rows else self.density.take(rows)
-        if density.step:
-            return self._measure_cells(density, low, high, rows)
-        y, lengths = self._nodes(low, high, rows)
-        pdf, values = self._evaluate(density, y, rows)
-        weights = pdf * lengths
-        return _checked(weights, weights * values, values, density.mass(low, density.below(high)))
-
-    def _measure_cells(
-        self, density: "Univariate", low: Floats, high: Floats, rows: Index
-    ) -> Panels:
-        """Sums a few cells. Across many, integrates the line through the cells' terms."""
-        step = density.step
-        count = np.rint((high - low) / step)
-        few = count <= len(CELLS)
-        y, lengths = self._nodes(low + step / 2, high + step / 2, rows)
-        before = density.snap(y - step / 2)
-        onward = (y - before) / step
-        cells = np.where(few, low + step * CELLS, np.concatenate([before, before + step]))
-        pmf, values = self._evaluate(density, density.snap(cells), rows)
-
-        weights = pmf * np.concatenate([(1 - onward) * lengths, onward * lengths]) / step
-        pairs = (sum(np.split(part, 2)) for part in (weights, weights * values))
-        many = _checked(*pairs, values, density.mass(low, high))
-        exact = np.where(count >= CELLS, pmf * values, 0.0).sum(axis=0)
-        return Panels(np.where(few, exact, many.integral), np.where(few, 0.0, many.error))
-
-    def over(self, scores: Floats, rows: Index, scale: Floats) -> tuple[Floats, Floats]:
-        density, marks = self.density, self.marks[:, rows]
-        edges = self.body
+    def edges(self, scores: Floats, rows: Index, marks: Floats) -> Floats:
+        """Near the quantiles and at the breaks, between the limits. `marks` is from `per_row`."""
+        density, step, edges = self.density, self.density.step, self.body
         if scores is not INNER:
             edges = np.clip(density.take(rows).rough_quantile(scores), -LARGEST, LARGEST)
-        if density.step:
-            # A panel holds its upper edge but not its lower one, so all move down a cell.
-            edges = density.snap(edges - density.step * (scores < 0))
-            floors = density.snap(marks - density.step * (0.5 - 1e-3))
-            marks = np.where(np.isfinite(marks), floors, marks)
-        edges = cut(edges, marks[2:], marks[0], marks[1])
-        return integrate(self.measure, edges, rows, scale=scale, split=self.split)
+        if step:  # whole runs of cells, since a run costs no more than one cell
+            origin = self.centre[rows] - step * (RUN // 2)
+            runs = np.ceil((edges - origin) / (RUN * step) - 1e-6) - (scores <= 0)
+            edges, marks = density.snap(origin + runs * RUN * step), _floor(density, marks)
+        return cut(edges, marks[2:], marks[0], marks[1])
+
+    def _warp(
+        self, low: Floats, high: Floats, rows: Index, shares: Floats
+    ) -> tuple[Floats, Floats]:
+        """The points at these shares of each panel, and their slopes in the share."""
+        centre, unit = self.centre[rows], self.unit[rows]
+        start, end = np.arcsinh((low - centre) / unit), np.arcsinh((high - centre) / unit)
+        growth = np.exp(start + (end - start) * shares)
+        rising, falling = 0.5 * unit * growth, 0.5 * unit / growth
+        y = np.clip(centre + (rising - falling), *np.nextafter([low, high], [high, low]))
+        return y, (end - start) * (rising + falling)
+
+    def split(self, low: Floats, high: Floats, rows: Index) -> Floats:
+        return self.density.snap(self._warp(low, high, rows, np.array(0.5))[0])
+
+    def points(self, low: Floats, high: Floats, rows: Index) -> tuple[Floats, Floats]:
+        """The rule's nodes (Q, P, m) in each panel, and the length that each stands for."""
+        return self._warp(low, high, rows, NODES)
+
+    def cells(self, low: Floats, high: Floats, rows: Index) -> tuple[Floats, Floats, Floats]:
+        """Values (RUN + 1, P, m) of a grid; each one's weight in a panel's sum over (low, high].
+
+        A short panel lists `low` and then its cells. A long one integrates the line through its
+        terms: three cells around each node, of which the last two count. The third result marks
+        the short ones.
+        """
+        step, places = self.density.step, np.arange(RUN + 1).reshape(-1, 1, 1)
+        count = np.rint((high - low) / step)
+        short = count <= RUN
+        y, lengths = self.points(low + step / 2, high + step / 2, rows)
+        before = self.density.snap(y - step / 2)
+        onward = (y - before) / step
+        around = np.repeat(before, 3, axis=0) + step * (places % 3 - 1)
+        shares = np.stack([0 * onward, 1 - onward, onward], axis=1) * (lengths / step)[:, None]
+        cells = self.density.snap(np.where(short, low + step * places, around))
+        weights = np.where(short, (places > 0) & (places <= count), shares.reshape(around.shape))
+        return cells, weights, short
+
+
+def _floor(density: "Univariate", y: Floats) -> Floats:
+    """The highest value of the grid that does not exceed y."""
+    return np.where(np.isfinite(y), density.snap(y - density.step * (0.5 - 1e-3)), y)
+
+
+def _atoms(density: "Univariate") -> Floats:
+    return np.reshape(density.atoms, (-1, 1)) + np.zeros(len(density))
+
+
+def _flat(f: Callable[[Floats], Any], y: Floats) -> Floats:
+    """A function of values (G, m), or a tuple of such, for values (Q, P, m)."""
+    values = np.asarray(f(y.reshape(-1, y.shape[-1])))
+    return values.reshape(*values.shape[:-2], *y.shape)
+
+
+def _by_node(terms: Floats) -> Floats:
+    return terms.reshape(len(NODES), 3, *terms.shape[1:]).sum(axis=1)
+
+
+def _sum_short(short: Floats, terms: Floats, long: Panels) -> Panels:
+    return Panels(np.where(short, terms.sum(axis=0), long.integral), np.where(short, 0, long.error))
 
 
 def _checked(weights: Floats, terms: Floats, values: Floats, mass: Floats) -> Panels:
@@ -136,7 +144,7 @@ def _checked(weights: Floats, terms: Floats, values: Floats, mass: Floats) -> Pa
     found = apply_rule(weights).integral
     integral, error = apply_rule(terms)
     error = error + np.abs(found - mass) * np.abs(values).max(axis=0)
-    average = np.where(found > 0, integral / found, values[len(NODES) // 2])
+    average = np.where(found > 0, integral / found, values[len(values) // 2])
     return Panels(np.where(mass > 0, average * mass, 0.0), np.where(mass > 0, error, 0.0))
 
 
@@ -148,11 +156,37 @@ def expect(
     breaks: Floats | tuple[float, ...] = (),
 ) -> Floats:
     """E[f(Y, rows); lower < Y <= upper], from the density on panels between its quantiles."""
-    n = len(density)
-    atoms = np.reshape(() if density.step else density.atoms, (-1, 1)) + np.zeros(n)
-    marks = np.concatenate([per_row(lower, upper, breaks, n), atoms])
-    axis = _Axis(density, f, marks)
-    total = integrate_outward(axis.over, f(axis.body[[0, -1]], axis.rows))
+    axis = _Axis(density)
+
+    def values_at(y: Floats, weights: Floats, rows: Index) -> Floats:
+        return np.where(weights > 0, _flat(lambda y: f(y, rows), y), 0.0)
+
+    def measure_points(low: Floats, high: Floats, rows: Index) -> Panels:
+        own, (y, lengths) = density.take(rows), axis.points(low, high, rows)
+        weights = np.exp(_flat(own.logpdf, y)) * lengths
+        values = values_at(y, weights, rows)
+        return _checked(weights, weights * values, values, own.mass(low, own.below(high)))
+
+    def measure_cells(low: Floats, high: Floats, rows: Index) -> Panels:
+        own, (cells, weights, short) = density.take(rows), axis.cells(low, high, rows)
+        cdf, sf = _flat(own.tails, cells)
+        weights[1:] *= np.where(cdf[1:] < 0.5, np.diff(cdf, axis=0), -np.diff(sf, axis=0))
+        values = values_at(cells, weights, rows)
+        terms = weights * values
+        long = _checked(_by_node(weights), _by_node(terms), values, own.mass(low, high))
+        return _sum_short(short, terms, long)
+
+    def over(scores: Floats, rows: Index, scale: Floats) -> tuple[Floats, Floats]:
+        measure = measure_cells if density.step else measure_points
+        edges = axis.edges(scores, rows, marks[:, rows])
+        if density.step and scores is not INNER:  # the body's runs reach past its quantiles
+            body = axis.edges(INNER, axis.rows, marks)[:, rows]
+            edges = np.maximum(edges, body[-1]) if scores[0] > 0 else np.minimum(edges, body[0])
+        return integrate(measure, edges, rows, scale=scale, split=axis.split)
+
+    atoms = _atoms(density)
+    marks = np.concatenate([per_row(lower, upper, breaks, len(density)), atoms])
+    total = integrate_outward(over, f(axis.body[[0, -1]], axis.rows))
     if len(atoms):
         masses = np.exp(density.logpdf(atoms)) * ((marks[0] < atoms) & (atoms <= marks[1]))
         total += np.where(masses > 0, masses * f(atoms, axis.rows), 0.0).sum(axis=0)
@@ -167,15 +201,24 @@ def entropy(density: "Univariate") -> Floats:
 
 
 def crps(density: "Univariate", observed: Floats) -> Floats:
-    """Twice the pinball loss of each value, at its own level: at a mass, the middle one."""
+    """The integral of the squared distance between the CDF and a step at the observed value."""
+    axis, step = _Axis(density), density.step
+    near = np.clip(observed, axis.body[0], axis.body[-1])
+    rest = np.abs(observed - near)
+    if step:
+        # Each cell stands for the step above it, so a panel (low, high] starts one step down.
+        floor = _floor(density, near)
+        rest += (near - floor) * (2 * density.tails(floor[None])[0][0] - 1)
+        near = floor - step
 
-    def loss(y: Floats, rows: Index) -> Floats:
-        own = density.take(rows)
-        cdf, sf = own.tails(y)
-        if (massive := density.has_mass(y)).any():
-            half = np.where(massive, np.exp(own.logpdf(y)) / 2, 0.0)
-            cdf, sf = cdf - half, sf + half
-        miss = y - observed[rows]
-        return 2 * miss * np.where(miss > 0, sf, -cdf)
+    def measure(low: Floats, high: Floats, rows: Index) -> Panels:
+        y, weights, *short = (axis.cells if step else axis.points)(low, high, rows)
+        cdf, sf = _flat(density.take(rows).tails, y)
+        terms = weights * np.where(low + high < 2 * near[rows], cdf, sf) ** 2
+        if step:
+            return _sum_short(short[0], step * terms, apply_rule(_by_node(step * terms)))
+        return apply_rule(terms)
 
-    return np.where(np.isfinite(observed), expect(density, loss, breaks=observed[None]), np.inf)
+    marks = np.concatenate([per_row(-np.inf, np.inf, near[None], len(density)), _atoms(density)])
+    edges = axis.edges(INNER, axis.rows, marks)
+    return rest + integrate(measure, edges, axis.rows, split=axis.split)[0]

@@ -16,9 +16,11 @@ from condflow.densities.expectations import (
     integrate_outward,
     per_row,
 )
-from condflow.flows.chain import Chain
+from condflow.flows import Chain, spline
 from condflow.numerics.arrays import Floats, normal_logpdf
 from condflow.numerics.quadrature import NODES, Index, Panels, apply_rule, integrate
+
+MEMBER_TOLERANCE = 2.5e-5
 
 
 def flow_density(chain: Chain, raw: Floats, shared: Floats, weights: Floats) -> Density:
@@ -69,6 +71,24 @@ class FlowDensity(_Members, Blend):
             return np.where(np.isnan(y), np.copysign(np.inf, z[:, None]), y)
         return y
 
+    def rough_quantile(self, z: Floats) -> Floats:
+        """The members' average, moving to the outermost member toward the tails."""
+        own = self._quantiles(z)
+        outermost = np.where(z > 0, own.max(axis=1), own.min(axis=1))
+        share = np.abs(z) / INNER[-1]
+        return np.where(share < 1, share * outermost + (1 - share) * self._average(own), outermost)
+
+    def _knots(self) -> Floats:
+        """The normal scores (B, n) of one member's spline knots, between which it is smooth."""
+        knots = [np.empty((0, self.n))]
+        for after, own in enumerate(self.params, start=1):
+            if isinstance(own, spline.Parameters):
+                rest = Chain(self.chain.flows[after:], 1)
+                knots.append(
+                    rest.forward(self.params[after:], own.outputs[None, 1:-1, 0, 0])[0][0, :, 0]
+                )
+        return np.concatenate(knots)
+
     def members(self) -> tuple[Floats, Self]:
         if self.width == 1:
             return np.ones(1), self
@@ -90,6 +110,8 @@ class FlowDensity(_Members, Blend):
     ) -> Floats:
         """Member by member along z, which needs neither roots nor densities."""
         weights, flat = self.members()
+        # A member's error counts only for its share, and the members' errors partly cancel.
+        tolerances = np.repeat(MEMBER_TOLERANCE / np.maximum(weights, 0.1), self.n)
         marks = per_row(lower, upper, breaks, self.n)
         marks = self._scores(marks)[0].reshape(len(marks), -1)
 
@@ -105,8 +127,11 @@ class FlowDensity(_Members, Blend):
 
         def over(scores: Floats, columns: Index, scale: Floats) -> tuple[Floats, Floats]:
             own = marks[:, columns]
-            edges = cut(np.broadcast_to(scores, (len(scores), len(columns))), own[2:], *own[:2])
-            return integrate(measure, edges, columns, scale=scale)
+            breaks = own[2:]
+            if scores is INNER and len(knots := flat._knots()):
+                scores, breaks = INNER[[0, -1]], np.concatenate([breaks, knots])
+            edges = cut(np.broadcast_to(scores, (len(scores), len(columns))), breaks, *own[:2])
+            return integrate(measure, edges, columns, scale=scale, tolerance=tolerances[columns])
 
         each = integrate_outward(over, values(INNER[[0, -1]], np.arange(len(flat))))
         return weights @ each.reshape(len(weights), -1)

@@ -66,7 +66,7 @@ class Profile:
     def __init__(self, density: "Univariate") -> None:
         self.density = density
         self.y = self.heights = np.empty((0, len(density)))
-        body = np.clip(density.rough_quantile(SCORES), -1e150, 1e150)
+        body = np.clip(density.quantile(SCORES), -1e150, 1e150)
         self._add(body)
         self.floor = np.where(self.heights > LOWEST, self.heights, np.inf).min(axis=0)
         # A mass is as high as it would stand in a histogram with 100 bins over the central 98%.
@@ -192,7 +192,7 @@ class Profile:
         intervals[owners, places] = ends.T
         if (whole := level == -np.inf).any():
             intervals[whole] = np.nan
-            intervals[whole, 0] = self.density.quantile(np.array([[-np.inf], [np.inf]])).T[whole]
+            intervals[whole, 0] = -np.inf, np.inf
         return intervals
 
 

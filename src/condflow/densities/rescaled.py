@@ -51,6 +51,9 @@ class Rescaled(Univariate):
     def quantile(self, z: Floats) -> Floats:
         return self._outward(self.latent.quantile(z))
 
+    def rough_quantile(self, z: Floats) -> Floats:
+        return self._outward(self.latent.rough_quantile(z))
+
     def draw(self, uniforms: Floats) -> Floats:
         return self._outward(self.latent.draw(uniforms))
 

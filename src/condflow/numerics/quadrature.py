@@ -11,7 +11,7 @@ from condflow.numerics.arrays import Floats
 
 Index = NDArray[np.intp]
 
-TOLERANCE = 2e-5  # for each panel's error estimate, as a share of the integral of |f|
+TOLERANCE = 5e-6  # for each panel's error estimate, as a share of the integral of |f|
 MAX_DEPTH = 48
 MAX_PANELS = 512  # that one function may have in need of splitting: more than that is noise
 
@@ -20,8 +20,10 @@ MAX_PANELS = 512  # that one function may have in need of splitting: more than t
 _HALF = np.array([1 - 1e-9, (2 / 3) ** 0.5, 5**-0.5])
 NODES = (1 + np.concatenate([-_HALF, [0.0], _HALF[::-1]])).reshape(-1, 1, 1) / 2
 _KRONROD = np.array([77, 432, 625, 672, 625, 432, 77]) / 2940
-_LOBATTO = np.array([1, 0, 5, 0, 5, 0, 1]) / 12
-_RULES = np.stack([_KRONROD, _KRONROD - _LOBATTO])
+# Further rules give the coefficients of the orthonormal polynomials of degree 3 to 6.
+_ROOTS = np.sqrt(_KRONROD)[:, None]
+_BASIS = np.linalg.qr(_ROOTS * np.vander(NODES.ravel() - 0.5, increasing=True))[0]
+_RULES = np.vstack([_KRONROD, (_ROOTS * _BASIS).T[3:]])
 
 
 class Panels(NamedTuple):
@@ -33,8 +35,12 @@ class Panels(NamedTuple):
 
 def apply_rule(values: Floats) -> Panels:
     """The mean over each panel of a function with these values at `NODES`."""
-    integral, error = (_RULES @ values.reshape(len(NODES), -1)).reshape(2, *values.shape[1:])
-    return Panels(integral, np.abs(error))
+    results = (_RULES @ values.reshape(len(NODES), -1)).reshape(-1, *values.shape[1:])
+    # Coefficients go in pairs, since one alone may vanish by chance. The faster they decay, the
+    # smoother the function, and the further the rule's error lies below the last of them.
+    sizes = np.abs(results[1:])
+    earlier, last = sizes[0] + sizes[1], sizes[2] + sizes[3]
+    return Panels(results[0], last * np.fmin(last / earlier, 1.0))
 
 
 def integrate(
@@ -43,6 +49,7 @@ def integrate(
     columns: Index,
     *,
     scale: Floats | float = 0.0,
+    tolerance: Floats | float = TOLERANCE,
     split: Callable[[Floats, Floats, Index], Floats] = lambda low, high, _: (low + high) / 2,
 ) -> tuple[Floats, Floats]:
     """Integrals over the panels between `edges` (P + 1, m), and the magnitude of each.
@@ -52,11 +59,14 @@ def integrate(
     """
     n = len(columns)
     low, high, owners = edges[:-1], edges[1:], np.arange(n)
+    if np.count_nonzero(filled := low < high) < 0.85 * low.size:
+        low, high, owners = low[filled][None], high[filled][None], np.nonzero(filled)[1]
     total, magnitude = np.zeros(n), np.zeros(n) + scale
-    for depth in range(MAX_DEPTH + 1):
+    for depth in range(MAX_DEPTH + 1 if len(owners) else 0):
         integral, error = measure(low, high, columns[owners])
         size = np.abs(integral)
-        rough = error > TOLERANCE * (magnitude + np.bincount(owners, size.sum(axis=0), n))[owners]
+        allowed = tolerance * (magnitude + np.bincount(owners, size.sum(axis=0), n))
+        rough = error > allowed[owners]
         crowded = np.bincount(owners, rough.sum(axis=0), n) > MAX_PANELS
         rough &= ~crowded[owners] & (depth < MAX_DEPTH)
         total += np.bincount(owners, np.where(rough, 0.0, integral).sum(axis=0), n)
