@@ -142,7 +142,6 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
-        tags.input_tags.string = True
         tags.target_tags.multi_output = True
         tags.regressor_tags.poor_score = True  # `score` is a log likelihood, not R squared
         return tags
@@ -150,7 +149,7 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
 
 def load(path: str | PathLike[str]) -> Any:
     """Read a model that `save` wrote. No code from the file is run."""
-    from condflow.estimators import conformal, kernels, networks  # noqa: F401  (their records)
+    from condflow.estimators import baselines, conformal, kernels, networks  # noqa: F401
 
     return storage.read(path)
 

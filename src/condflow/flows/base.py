@@ -17,6 +17,10 @@ class Slots(NamedTuple):
     location: NDArray[np.intp]
     log_scale: NDArray[np.intp]
 
+    @staticmethod
+    def none(d: int) -> "Slots":
+        return Slots(*np.empty((2, 0, d), dtype=np.intp))
+
 
 class Flow(ABC):
     """An invertible map of d targets. Arrays have the targets first and the rows last.

@@ -46,8 +46,7 @@ class Chain:
             if slots := flow.slots(self.n_targets):
                 return Slots(slots.location + offset, slots.log_scale + offset)
             offset += flow.n_raw(self.n_targets)
-        none = np.empty((0, self.n_targets), dtype=np.intp)
-        return Slots(none, none)
+        return Slots.none(self.n_targets)
 
     def constrain(self, raw: Array, shared: Array) -> tuple[Any, ...]:
         d = self.n_targets

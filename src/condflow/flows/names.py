@@ -25,4 +25,6 @@ def chain_of(flows: Sequence[str | Flow], n_targets: int) -> Chain:
     for flow in flows:
         if not isinstance(flow, Flow) and flow not in list(BY_NAME):
             raise ValueError(f"Unknown flow {flow!r}. Choose from {', '.join(BY_NAME)}.")
-    return Chain(tuple(BY_NAME[flow] if isinstance(flow, str) else flow for flow in flows), n_targets)
+    return Chain(
+        tuple(BY_NAME[flow] if isinstance(flow, str) else flow for flow in flows), n_targets
+    )

@@ -38,7 +38,10 @@ class Encoder:
     @classmethod
     def fit(cls, schema: Schema, columns: Floats, weights: Floats, compress: bool = True) -> Self:
         kinds = np.array([column.kind for column in schema.columns])
-        numbers, categories = np.flatnonzero(kinds != "category"), np.flatnonzero(kinds == "category")
+        numbers, categories = (
+            np.flatnonzero(kinds != "category"),
+            np.flatnonzero(kinds == "category"),
+        )
         spread = _robust_spread if compress else _plain_spread
         centre, gain = np.zeros((2, len(numbers)))
         for slot, index in enumerate(numbers):
@@ -68,9 +71,13 @@ class Encoder:
         )
 
     @property
+    def n_dense(self) -> int:
+        """How many outputs come before the indicators."""
+        return len(self.numbers) + 2 * len(self.dates) + len(self.flagged)
+
+    @property
     def width(self) -> int:
-        n_indicators = int(self.indicator_of.max()) + 1
-        return len(self.numbers) + 2 * len(self.dates) + len(self.flagged) + n_indicators
+        return self.n_dense + int(self.indicator_of.max()) + 1
 
     def levels(self, columns: Floats) -> Indices:
         """Each category's level, numbered across all categories; -1 if missing or unseen."""
@@ -80,17 +87,25 @@ class Encoder:
     def transform(self, columns: Floats, dtype: DTypeLike = np.float64) -> Floats:
         scaled = (columns[:, self.numbers] - self.centre) * self.gain
         if self.compress:
-            far = np.abs(scaled) > LINEAR_RANGE
-            excess = np.abs(scaled[far]) - LINEAR_RANGE
-            scaled[far] = np.copysign(LINEAR_RANGE + np.log1p(np.log1p(excess)), scaled[far])
+            pull_in(scaled)
         angles = columns[:, self.dates] * (2 * np.pi / self.periods)
-        dense = np.hstack([scaled, np.sin(angles), np.cos(angles), np.isnan(columns[:, self.flagged])])
+        dense = np.hstack(
+            [scaled, np.sin(angles), np.cos(angles), np.isnan(columns[:, self.flagged])]
+        )
         encoded = np.zeros((len(columns), self.width), dtype=dtype)
-        encoded[:, : dense.shape[1]] = np.where(np.isnan(dense), 0.0, dense)
+        encoded[:, : self.n_dense] = np.where(np.isnan(dense), 0.0, dense)
         indicators = self.indicator_of[self.levels(columns)]
         rows, slots = np.nonzero(indicators >= 0)
-        encoded[rows, dense.shape[1] + indicators[rows, slots]] = 1.0
+        encoded[rows, self.n_dense + indicators[rows, slots]] = 1.0
         return encoded
+
+
+def pull_in(scaled: Floats) -> Floats:
+    """Leaves ordinary values alone and brings far ones close, in order and in place."""
+    far = np.abs(scaled) > LINEAR_RANGE
+    excess = np.abs(scaled[far]) - LINEAR_RANGE
+    scaled[far] = np.copysign(LINEAR_RANGE + np.log1p(np.log1p(excess)), scaled[far])
+    return scaled
 
 
 def _plain_spread(values: Floats, weights: Floats) -> tuple[float, float]:

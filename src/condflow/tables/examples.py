@@ -42,7 +42,6 @@ class Examples:
 
     @property
     def points(self) -> Floats:
-        """One finite value for each observation: an interval's middle, or just past its one end."""
-        lower = np.where(np.isfinite(self.lower), self.lower, np.minimum(self.upper, 9.0) - 1.0)
-        upper = np.where(np.isfinite(self.upper), self.upper, lower + 1.0)
-        return 0.5 * (lower + upper)
+        """One value for each observation: its interval's middle, or just inside a wide one."""
+        inset = np.minimum((self.upper - self.lower) / 2, 0.5)
+        return np.clip(0.0, self.lower + inset, self.upper - inset)

@@ -1,0 +1,89 @@
+"""The three networks, which differ only in their heads."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from condflow.estimators.neural import NetworkEstimator
+from condflow.flows import Affine, Autoregressive, Flow, Spline, Tail, chain_of
+from condflow.neural.heads import FlowHead, Head
+from condflow.neural.mixture_heads import KernelHead, MixtureHead
+from condflow.neural.plan import is_auto
+from condflow.records import record
+from condflow.tables.examples import Examples
+
+MAX_CENTERS = 10_000
+
+
+@record
+@dataclass(eq=False, repr=False)
+class NormalizingFlowNetwork(NetworkEstimator):
+    """A network reads x and gives the parameters of flows that carry y to a standard normal.
+
+    `flows` lists them from the data to the base, by name ("affine", "planar", "radial", "spline",
+    "tail", "triangular", "autoregressive") or as objects from `condflow.flows`. The other
+    settings are those of `NetworkEstimator`.
+    """
+
+    flows: str | Sequence[str | Flow] = "auto"
+
+    def _head(self, train: Examples) -> tuple[Head, dict[str, Any]]:
+        d, flows = train.lower.shape[1], self.flows
+        if is_auto(flows):
+            flows = (Affine(), Tail(), Spline())
+            if d > 1:
+                flows = (Autoregressive(flows),)
+        chain = chain_of(flows, d)
+        return FlowHead(chain), {"flows": chain.flows}
+
+
+@record
+@dataclass(eq=False, repr=False)
+class MixtureDensityNetwork(NetworkEstimator):
+    """A network gives the weights, means and covariances of `n_components` Gaussians.
+
+    `entropy_penalty` times the entropy of the weights is added to the loss, which favours few
+    components. The other settings are those of `NetworkEstimator`.
+    """
+
+    n_components: int | str = "auto"
+    _: KW_ONLY
+    entropy_penalty: float = 0.0
+
+    def _head(self, train: Examples) -> tuple[Head, dict[str, Any]]:
+        d = train.lower.shape[1]
+        automatic = 24 if d in (2, 3) and len(train) >= 2000 else 8 if d <= 8 else 4
+        count = automatic if is_auto(self.n_components) else int(self.n_components)
+        return MixtureHead(d, count, float(self.entropy_penalty)), {"n_components": count}
+
+
+@record
+@dataclass(eq=False, repr=False)
+class KernelMixtureNetwork(NetworkEstimator):
+    """A network gives only weights, over `n_centers` fixed centres times `n_widths` trained widths.
+
+    `center_method` is "k_means", "random", "farthest", "agglomerative" or "all" (every distinct
+    target); `keep_extremes` adds the outermost targets. The other settings are those of
+    `NetworkEstimator`.
+    """
+
+    n_centers: int | str = "auto"
+    _: KW_ONLY
+    center_method: str = "k_means"
+    keep_extremes: bool = True
+    n_widths: int = 2
+
+    def _head(self, train: Examples) -> tuple[Head, dict[str, Any]]:
+        d = train.lower.shape[1]
+        if self.center_method == "all":
+            count = len(np.unique(train.points, axis=0))
+        else:
+            count = (48 if d == 1 else 192) if is_auto(self.n_centers) else int(self.n_centers)
+        if count > MAX_CENTERS:
+            raise ValueError(f"{count:,} centres are above the limit of {MAX_CENTERS:,}.")
+        head = KernelHead(
+            d, count, int(self.n_widths), self.center_method, bool(self.keep_extremes)
+        )
+        return head, {"n_centers": count}

@@ -1,0 +1,106 @@
+"""What the three networks share."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from joblib import Parallel
+from threadpoolctl import threadpool_limits
+
+from condflow.densities.base import Density
+from condflow.estimators.base import DensityEstimator
+from condflow.neural.heads import Head
+from condflow.neural.plan import Plan, check_settings
+from condflow.numerics.arrays import Floats
+from condflow.tables.examples import Examples
+
+Noise = float | str | tuple[float, float]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class NetworkEstimator(DensityEstimator):
+    """The settings of all networks. What stays "auto" is chosen from the training rows.
+
+    Parameters
+    ----------
+    effort : "fast", "balanced" or "best": how much time the automatic choices may take.
+    target : the kind of target: "auto", "continuous" or a `Target`.
+    cv : the splits that steer training: a number of folds, a splitter or (train, test) pairs.
+    features : "plain" gives the network only the scaled and encoded columns.
+    hidden_sizes, activation : the layers' widths; "silu", "relu", "tanh" or "elu".
+    x_noise, y_noise : the standard deviation of the noise that every step adds to the standardised
+        numeric features and targets: a number, "rule_of_thumb", or (c, k) for
+        c n^(-1 / (k + features + targets)).
+    dropout, weight_decay, l1 : the share of units dropped, AdamW's decay, and the L1 penalty.
+    learning_rate, batch_size, epochs : the peak rate, the rows of a step, and the passes.
+    early_stopping : whether held-out rows end training. By default they do unless `epochs` is set.
+    n_members : the exact number of networks in the model.
+    bayesian : True or "learned_prior" for a mean-field Gaussian posterior on the weights.
+    n_jobs : how many members train at once; -1 uses every core. The model does not depend on it.
+    random_state : the seed.
+    verbose : whether to show a progress bar; by default only on a terminal or in a notebook.
+
+    Attributes
+    ----------
+    settings_, recipes_, history_ : what was chosen, how each recipe fared, and the training curves.
+    target_ : the kind of target.
+    """
+
+    effort: str = "balanced"
+    target: Any = "auto"
+    cv: Any = "auto"
+    features: str = "auto"
+    hidden_sizes: str | Sequence[int] = "auto"
+    activation: str = "auto"
+    x_noise: Noise = "auto"
+    y_noise: Noise = "auto"
+    dropout: float | str = "auto"
+    weight_decay: float | str = "auto"
+    l1: float = 0.0
+    learning_rate: float | str = "auto"
+    batch_size: int | str = "auto"
+    epochs: int | str = "auto"
+    early_stopping: bool | str = "auto"
+    n_members: int | str = "auto"
+    bayesian: bool | str = False
+    n_jobs: int | None = -1
+    random_state: Any = None
+    verbose: bool | str = "auto"
+
+    @abstractmethod
+    def _head(self, train: Examples) -> tuple[Head, dict[str, Any]]:
+        """The head, and the settings of it that were left to be chosen."""
+
+    def _fit(self, train: Examples, validation: Examples | None) -> None:
+        settings = self.get_params(deep=False)
+        check_settings(settings)
+        plan = Plan.of(settings, len(train), train.columns.shape[1] + train.lower.shape[1])
+        head, head_settings = self._head(train)
+
+        # Imported here, since loading a model and predicting need no JAX.
+        from condflow.neural.fitting import Fitting
+        from condflow.neural.progress import progress_bar
+
+        rng = np.random.default_rng(np.random.default_rng(self.random_state).integers(2**63))
+        with (
+            threadpool_limits(1, "blas"),  # the members fill the cores
+            Parallel(self.n_jobs, prefer="threads") as parallel,
+            progress_bar(self.verbose) as report,
+        ):
+            fitting = Fitting(plan, head, self.schema_, train, validation, self.cv, rng, parallel)
+            self.ensemble_, self.recipes_, self.history_ = fitting.run(report)
+        self.settings_ = head_settings | {
+            "hidden_sizes": plan.hidden_sizes,
+            "activation": plan.activation,
+            "batch_size": plan.batch_size,
+            "early_stopping": plan.early_stopping,
+            "n_members": plan.n_members or len(self.ensemble_.stack),
+        }
+
+    def _conditional(self) -> Callable[[Floats], Density]:
+        return self.ensemble_.density
+
+    def _floats_per_row(self) -> int:
+        return self.ensemble_.floats_per_row

@@ -1,0 +1,27 @@
+"""How much each recipe counts in the model."""
+
+import numpy as np
+
+from condflow.numerics.arrays import Floats
+
+MIN_WEIGHT = 0.1  # below this, a recipe is not worth its time at prediction
+PRIOR_ROWS = 3.0  # that each recipe explains best: few held-out rows keep the weights near equal
+EM_STEPS = 40
+
+
+def blend(row_scores: Floats, row_weights: Floats) -> Floats:
+    """The mixture of recipes under which the held-out rows are most likely.
+
+    `row_scores` holds their log likelihoods, of shape (recipes, rows).
+    """
+    likelihoods = np.exp(row_scores - row_scores.max(axis=0)) + 1e-300
+    weights = np.ones(len(likelihoods))
+    while True:
+        for _ in range(EM_STEPS):
+            shares = weights[:, None] * likelihoods
+            counts = (shares / shares.sum(axis=0)) @ row_weights + PRIOR_ROWS * (weights > 0)
+            weights = counts / counts.sum()
+        weakest = np.argmin(np.where(weights > 0, weights, np.inf))
+        if weights[weakest] >= MIN_WEIGHT:
+            return weights
+        weights[weakest] = 0.0

@@ -1,0 +1,68 @@
+"""Trained networks, and the density that they predict together."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from condflow.densities.base import Density
+from condflow.neural.inputs import Inputs
+from condflow.neural.network import Network
+from condflow.neural.recipes import Recipe
+from condflow.neural.scouts import Scouts
+from condflow.numerics.arrays import Floats
+from condflow.records import record
+
+BLOCK = 256  # rows through the networks at once, so that the hidden layers stay in the cache
+
+
+@record
+@dataclass(frozen=True)
+class Progress:
+    """One point of a training curve. The losses are on the target's standard scale."""
+
+    recipe: str
+    epoch: float
+    train_nll: float
+    validation_nll: float
+
+
+@record
+@dataclass(frozen=True)
+class Outcome:
+    """How a recipe fared. Its networks are in the model if its weight is above zero."""
+
+    recipe: Recipe
+    weight: float
+    epochs: float
+    validation_nll: float
+    widening: float  # the factor on its scales
+
+
+@record
+@dataclass(frozen=True)
+class Ensemble:
+    inputs: Inputs
+    scouts: Scouts | None
+    network: Network
+    stack: NDArray[np.float32]  # (M, size)
+    weights: Floats  # (M,), summing to 1
+
+    @cached_property
+    def _exact_stack(self) -> Floats:
+        # In float32, a row's answer would depend in its seventh digit on the batch around it.
+        return self.stack.astype(float)
+
+    @property
+    def floats_per_row(self) -> int:
+        return 2 * len(self.stack) * self.network.head.n_raw + self.inputs.width
+
+    def density(self, columns: Floats) -> Density:
+        x, network = self.inputs.transform(columns, self.scouts), self.network
+        parts = network.parts(self._exact_stack)
+        raw = np.empty((network.head.n_raw, len(self.stack), len(x)))
+        for start in range(0, len(x), BLOCK):
+            block = slice(start, start + BLOCK)
+            raw[..., block] = network.raw(parts, x[block].T).swapaxes(0, 1)
+        return network.head.density(raw, parts.shared.T[..., None], self.weights)

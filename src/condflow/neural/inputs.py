@@ -1,0 +1,79 @@
+"""What the network reads: encoded columns, other views of them, and scouts' predictions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from condflow.neural.scouts import Scouts
+from condflow.neural.views import Contrasts, Ramps
+from condflow.numerics.arrays import Floats
+from condflow.records import record
+from condflow.tables.encoding import Encoder
+
+KINDS = ("numbers", "codes", "contrasts", "ramps", "scouts")
+MIN_RICH_WIDTH = 96
+BLOCK = 8192  # rows transformed at once
+
+
+def padded(width: int) -> int:
+    """The next of 16, 24, 32, 48, 64, 96..., so that one compiled program serves many tables."""
+    step = 2 ** (max(width, 16).bit_length() - 2)
+    return max(16, -(-width // step) * step)
+
+
+@record
+@dataclass(frozen=True)
+class Inputs:
+    """The constant 1, then each of `KINDS`, then zeros up to `width`."""
+
+    encoder: Encoder
+    contrasts: Contrasts | None
+    ramps: Ramps | None
+    n_scouts: int
+    width: int
+
+    @classmethod
+    def plain(cls, encoder: Encoder) -> Self:
+        return cls(encoder, None, None, 0, padded(1 + encoder.width))
+
+    @classmethod
+    def rich(cls, encoder: Encoder, columns: Floats, n_scouts: int) -> Self:
+        numbers = encoder.transform(columns[:: 1 + len(columns) // 20_000])[
+            :, : len(encoder.numbers)
+        ]
+        contrasts = Contrasts.fit(numbers)
+        taken = 1 + encoder.width + contrasts.axes.shape[1] + n_scouts
+        width = max(MIN_RICH_WIDTH, padded(taken + min(2 * numbers.shape[1], 64)))
+        return cls(encoder, contrasts, Ramps.fit(numbers, width - taken), n_scouts, width)
+
+    @property
+    def layout(self) -> dict[str, slice]:
+        n_numbers = len(self.encoder.numbers)
+        sizes = [
+            n_numbers,
+            self.encoder.width - n_numbers,
+            self.contrasts.axes.shape[1] if self.contrasts else 0,
+            len(self.ramps.source) if self.ramps else 0,
+            self.n_scouts,
+        ]
+        spans = pairwise(accumulate(sizes, initial=1))
+        return {kind: slice(*span) for kind, span in zip(KINDS, spans, strict=True)}
+
+    def transform(self, columns: Floats, scouts: Scouts | None, dtype: DTypeLike = float) -> Floats:
+        """Without `scouts`, their place stays zero."""
+        x, layout = np.zeros((len(columns), self.width), dtype=dtype), self.layout
+        x[:, 0] = 1.0
+        for start in range(0, len(columns), BLOCK):
+            block, source = x[start : start + BLOCK], columns[start : start + BLOCK]
+            encoded = self.encoder.transform(source)
+            block[:, 1 : 1 + self.encoder.width] = encoded
+            for kind, view in (("contrasts", self.contrasts), ("ramps", self.ramps)):
+                if view:
+                    block[:, layout[kind]] = view.transform(encoded[:, : len(self.encoder.numbers)])
+            if scouts:
+                block[:, layout["scouts"]] = scouts.predict(self.encoder, source, encoded)
+        return x

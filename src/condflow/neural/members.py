@@ -1,0 +1,145 @@
+"""One network in training."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import numpy as np
+from scipy.optimize import nnls
+
+from condflow.neural import compiling, steps, variational
+from condflow.neural.batches import Feeder, Floats32, Table, dequantised
+from condflow.neural.folds import Fold
+from condflow.neural.network import Network
+from condflow.neural.recipes import Recipe, Schedule
+from condflow.neural.scouts import N_GUESSES
+from condflow.numerics.arrays import Floats, logsumexp
+
+SKIP_PACE = 0.1  # the linear path moves the locations directly, so it learns more slowly
+START_ROWS = 20_000
+JUDGED_BLOCK = 2048
+
+
+@dataclass
+class Member:
+    feeder: Feeder
+    fold: Fold
+    state: steps.State
+    knobs: steps.Knobs
+    step: int = 0
+    train_nll: float = np.nan  # the mean over the last stretch of steps, noise included
+
+    @classmethod
+    def start(
+        cls,
+        network: Network,
+        recipe: Recipe,
+        schedule: Schedule,
+        layout: dict[str, slice],
+        table: Table,
+        fold: Fold,
+        rng: np.random.Generator,
+    ) -> Self:
+        used = np.zeros(network.width)
+        used[0] = 1.0
+        for kind in recipe.reads:
+            used[layout[kind]] = 1.0
+        rows = fold.train[:: 1 + len(fold.train) // START_ROWS]
+        y = table.points[rows].astype(float)
+        weights = network.initial_weights(used, network.head.initial_shared(y, rng), rng)
+        if "scouts" in recipe.reads:
+            _start_at_scouts(
+                network, weights, table.x[rows], y, table.weights[rows], layout["scouts"]
+            )
+
+        pace, matrices = np.ones(network.size), np.zeros(network.size)
+        parts = network.parts(pace)
+        parts.layers[0][:] *= used
+        parts.skip[:] *= SKIP_PACE * used
+        parts.shared[: network.head.n_frozen] = 0.0
+        for layer in network.parts(matrices).layers:
+            layer[:, 1:] = 1.0
+        prior = None
+        if schedule.bayesian:
+            prior = variational.Prior.of(network, pace, schedule.learned_prior, len(fold.train))
+            weights = np.append(weights, np.full(network.size, variational.INITIAL_LOG_DEVIATION))
+            pace, matrices = np.tile(pace, 2), np.append(matrices, 0 * matrices)
+
+        dials = (pace, recipe.weight_decay * matrices, recipe.l1 * matrices, recipe.dropout)
+        return cls(
+            Feeder(network, recipe, schedule, layout["numbers"], fold.train, rng),
+            fold,
+            steps.State(*np.array([weights, weights, 0 * weights, 0 * weights], dtype=np.float32)),
+            steps.Knobs(*(np.asarray(dial, dtype=np.float32) for dial in dials), prior),
+        )
+
+    def networks(self, n_draws: int) -> Floats32:
+        """The weights that predict, stacked: one vector, or draws from the posterior."""
+        average = np.array(self.state.average)
+        if self.knobs.prior is None:
+            return average[None]
+        # The same draws every time, in mirrored pairs, so that their noise steers no stopping.
+        rng = np.random.default_rng(self.feeder.rng.bit_generator.seed_seq)
+        jitter = rng.standard_normal((n_draws // 2, len(average) // 2), dtype=np.float32)
+        return variational.draw(average, self.knobs.prior, np.vstack([jitter, -jitter]))
+
+    def judge(self, table: Table, stack: Floats32, widenings: Floats) -> Floats:
+        """The held rows' log likelihood with the scales widened by each of these log factors."""
+        network, blocks = self.feeder.network, [np.empty((len(widenings), 0))]
+        rng = np.random.default_rng(0)
+        for start in range(0, len(self.fold.held), JUDGED_BLOCK):
+            rows = self.fold.held[start : start + JUDGED_BLOCK]
+            y, upper = dequantised(
+                table.lower[rows], None if table.upper is None else table.upper[rows], rng
+            )
+            raw, shared = (
+                np.tile(part, (1, len(widenings), 1))
+                for part in network.head_inputs(stack, table.x[rows])
+            )
+            raw[network.head.slots.log_scale] += widenings.repeat(len(stack))[:, None]
+            each = network.head.log_likelihood(raw, shared, y.T, None if upper is None else upper.T)
+            blocks.append(logsumexp(each.reshape(len(widenings), len(stack), -1), axis=1))
+        return np.hstack(blocks) - np.log(len(stack))
+
+
+def _start_at_scouts(
+    network: Network, weights: Floats, x: Floats32, y: Floats, row_weights: Floats32, scouts: slice
+) -> None:
+    """Set the locations to the best mix of the scouts' guesses, and the scales to its error."""
+    skip, d, root = network.parts(weights).skip, y.shape[1], np.sqrt(row_weights)
+    for target in range(d):
+        columns = scouts.start + target + d * np.arange(N_GUESSES)
+        both = np.column_stack([x[:, columns], y[:, target]])
+        mean = np.average(both, axis=0, weights=row_weights)
+        centred = (both - mean) * root[:, None]
+        mix = nnls(centred[:, :-1], centred[:, -1])[0]
+        skip[target, columns] = mix / max(mix.sum() / 1.2, 1.0)
+        skip[target, 0] = mean[-1] - mean[:-1] @ skip[target, columns]
+    errors = np.average((y - x @ skip.T) ** 2, axis=0, weights=row_weights)
+    network.widen(weights, 0.5 * np.log(errors + 1e-6))
+
+
+def advance(members: list[Member], table: Table, until: int) -> None:
+    """Train members that are all at one step: in one program, if there are several."""
+    stacked, first = len(members) > 1, members[0]
+
+    def stack(parts: list[Any]) -> Any:
+        return jax.tree.map(lambda *arrays: np.stack(arrays), *parts) if stacked else parts[0]
+
+    state = stack([member.state for member in members])
+    knobs = jax.device_put(stack([member.knobs for member in members]))
+    losses, capacity = [], first.feeder.capacity
+    for done in range(first.step, until, capacity):
+        n_steps = min(capacity, until - done)
+        batches = stack([member.feeder.batches(table, done, n_steps) for member in members])
+        arguments = (state, batches, knobs, np.int32(n_steps))
+        # Waiting only now lets NumPy prepare these batches while the last ones are computed.
+        jax.block_until_ready(state)
+        state, loss = compiling.program(first.feeder.network, arguments, stacked)(*arguments)
+        losses.append(loss)
+
+    mean_losses = np.sum(jax.device_get(losses), axis=0).reshape(-1) / (until - first.step)
+    states = np.array(jax.device_get(state)).reshape(len(state), len(members), -1)
+    for index, member in enumerate(members):
+        member.state, member.step = steps.State(*states[:, index]), until
+        member.train_nll = float(mean_losses[index])

@@ -1,0 +1,55 @@
+"""Ways to regularise a network, and how much work each effort spends on them."""
+
+from dataclasses import dataclass
+
+from condflow.records import record
+
+COLUMNS = ("numbers", "codes")
+
+
+@record
+@dataclass(frozen=True)
+class Recipe:
+    """What a network reads, and how it is trained."""
+
+    name: str
+    reads: tuple[str, ...]
+    learning_rate: float
+    weight_decay: float
+    x_noise: float = 0.0
+    y_noise: float = 0.0
+    dropout: float = 0.0
+    l1: float = 0.0
+
+
+SCOUTED = Recipe("scouted", (*COLUMNS, "scouts"), 5e-3, 0.1, x_noise=0.1)
+SHARP = Recipe("sharp", (*COLUMNS, "contrasts", "ramps"), 1e-2, 0.1)
+SMOOTH = Recipe("smooth", (*COLUMNS, "contrasts"), 1.5e-2, 0.03)
+
+
+@dataclass(frozen=True)
+class Effort:
+    recipes: tuple[Recipe, ...]
+    n_folds: int
+    n_trees: int  # for each fold of the scouts; their final forest has twice as many
+    work: float  # multiplies the number of steps
+    depth: int
+
+
+EFFORTS = {
+    "fast": Effort((SCOUTED, SHARP), n_folds=3, n_trees=12, work=0.6, depth=2),
+    "balanced": Effort((SCOUTED, SHARP, SMOOTH), n_folds=4, n_trees=24, work=1.0, depth=2),
+    "best": Effort((SCOUTED, SHARP, SMOOTH), n_folds=10, n_trees=64, work=2.5, depth=3),
+}
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """What all networks of one fit have in common, so that they share a compiled program."""
+
+    batch_size: int
+    n_steps: int
+    early_stopping: bool
+    with_dropout: bool
+    bayesian: bool
+    learned_prior: bool

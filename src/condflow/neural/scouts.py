@@ -1,0 +1,177 @@
+"""Cheap regressions whose predictions become inputs of the network."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol, Self, TypeVar
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from condflow.neural.folds import Fold, Indices, holding_each_row_once
+from condflow.neural.forest import Forest
+from condflow.numerics.arrays import Floats
+from condflow.records import record
+from condflow.tables.encoding import Encoder
+from condflow.tables.examples import Examples
+
+PRIOR_ROWS = 5.0  # a level's mean is shrunk as if it had this many more rows at the overall mean
+RIDGE_ROWS = 20_000
+N_GUESSES = 3  # the ridge's, and the mean of each half of the forest
+VOTE_LEVELS = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
+
+
+class Scout(Protocol):
+    def predict(self, x: np.ndarray) -> Floats: ...
+
+
+Fitted = TypeVar("Fitted", bound=Scout)
+
+
+def cross_fit(
+    fit: Callable[[Indices, int], Fitted], x: np.ndarray, parts: list[Fold], parallel: Parallel
+) -> tuple[Fitted, Floats]:
+    """The scout of all rows, and for each row the prediction of a scout that never saw its fold."""
+
+    def predict_held(number: int, fold: Fold) -> Floats:
+        return fit(fold.train, number).predict(x[fold.held])
+
+    final, *predictions = parallel(
+        [
+            delayed(fit)(np.arange(len(x)), 0),
+            *(delayed(predict_held)(number, fold) for number, fold in enumerate(parts, 1)),
+        ]
+    )
+    return final, np.vstack(predictions)[np.argsort(np.concatenate([fold.held for fold in parts]))]
+
+
+@record
+@dataclass(frozen=True)
+class LevelMeans:
+    """The shrunken mean of the targets at each level of each category."""
+
+    table: Floats  # (levels + 1, d); the last row, of zeros, serves the level -1
+
+    @classmethod
+    def fit(cls, levels: Indices, n_levels: int, y: Floats, weights: Floats) -> Self:
+        def total(values: Floats) -> Floats:
+            each = np.broadcast_to(values[:, None], levels.shape)
+            return np.bincount(levels[levels >= 0], each[levels >= 0], minlength=n_levels)
+
+        centred = y - np.average(y, axis=0, weights=weights)
+        sums = np.column_stack([total(weights * target) for target in centred.T])
+        return cls(sums / (total(weights)[:, None] + PRIOR_ROWS))
+
+    def predict(self, x: np.ndarray) -> Floats:
+        return self.table[x].reshape(len(x), -1)
+
+
+@record
+@dataclass(frozen=True)
+class Ridge:
+    slopes: Floats  # (width, d)
+    intercept: Floats
+
+    @classmethod
+    def fit(cls, x: Floats, y: Floats, weights: Floats) -> Self:
+        """Each target's penalty is the one with the least leave-one-out error."""
+        x_mean, y_mean = (np.average(part, axis=0, weights=weights) for part in (x, y))
+        root = np.sqrt(weights)[:, None]
+        x, y = (x - x_mean) * root, (y - y_mean) * root
+        wide = x.shape[1] > len(x)
+        power, basis = np.linalg.eigh(x @ x.T if wide else x.T @ x)
+        strong = power > 1e-12 * power[-1]
+        power, basis = power[strong], basis[:, strong]
+        scores = basis if wide else x @ basis / np.sqrt(power)
+        loadings = scores.T @ y
+
+        penalties = len(x) * np.logspace(4, -9, 27)
+        kept = power[:, None] / (power[:, None] + penalties)
+        slack = 1 - root**2 / weights.sum() - scores**2 @ kept
+        errors = [
+            (
+                ((target[:, None] - scores @ (kept * loading[:, None])) / slack.clip(min=1e-3)) ** 2
+            ).sum(axis=0)
+            + np.where(slack.mean(axis=0) < 0.02, np.inf, 0)
+            for target, loading in zip(y.T, loadings.T, strict=True)
+        ]
+        best = penalties[np.argmin(errors, axis=1)]
+        slopes = x.T @ (scores @ (loadings / (power[:, None] + best)))
+        return cls(slopes, y_mean - x_mean @ slopes)
+
+    def predict(self, x: np.ndarray) -> Floats:
+        return x @ self.slopes + self.intercept
+
+
+@record
+@dataclass(frozen=True)
+class Votes:
+    """What the trees of a forest say: their mean, their log spread and a few quantiles."""
+
+    forest: Forest
+
+    def predict(self, x: np.ndarray) -> Floats:
+        votes = self.forest.votes(x).astype(float)
+        mean = votes.mean(axis=1)
+        halves = [half.mean(axis=1) for half in np.array_split(votes, 2, axis=1)]
+        summaries = [*halves, np.log(votes.std(axis=1) + 0.01) + 1.0]
+        if votes.shape[2] == 1:
+            votes.sort(axis=1)
+            summaries.append(votes[:, (VOTE_LEVELS * votes.shape[1]).astype(int), 0] - mean)
+        return np.hstack(summaries)
+
+
+@record
+@dataclass(frozen=True)
+class Scouts:
+    """Their outputs start with `N_GUESSES` predictions of all targets."""
+
+    level_means: LevelMeans
+    ridge: Ridge
+    votes: Votes
+
+    @staticmethod
+    def count(encoder: Encoder, d: int) -> int:
+        return (N_GUESSES + 1 + len(encoder.categories)) * d + len(VOTE_LEVELS) * (d == 1)
+
+    @classmethod
+    def fit(
+        cls,
+        encoder: Encoder,
+        encoded: Floats,
+        train: Examples,
+        folds: list[Fold],
+        n_trees: int,
+        seed: int,
+        parallel: Parallel,
+    ) -> tuple[Self, Floats]:
+        """The scouts of all rows, and outputs for those rows that are out of fold."""
+        levels, y, weights = encoder.levels(train.columns), train.points, train.weights
+        folds = holding_each_row_once(folds, train)
+
+        def fit_means(rows: Indices, number: int) -> LevelMeans:
+            return LevelMeans.fit(levels[rows], len(encoder.indicator_of), y[rows], weights[rows])
+
+        def fit_ridge(rows: Indices, number: int) -> Ridge:
+            rows = rows[:: 1 + len(rows) // max(RIDGE_ROWS, 10 * encoder.width)]
+            return Ridge.fit(encoded[rows], y[rows], weights[rows])
+
+        def fit_votes(rows: Indices, number: int) -> Votes:
+            rng = np.random.default_rng([seed, number])
+            size = n_trees if number else 2 * n_trees
+            return Votes(Forest.fit(for_trees[rows], y[rows], weights[rows], size, rng))
+
+        level_means, means = cross_fit(fit_means, levels, folds, Parallel(1))
+        ridge, linear = cross_fit(fit_ridge, encoded, folds, parallel)
+        for_trees = _for_trees(encoder, encoded, means)
+        votes, voted = cross_fit(fit_votes, for_trees, folds, parallel)
+        return cls(level_means, ridge, votes), np.hstack([linear, voted, means])
+
+    def predict(self, encoder: Encoder, columns: Floats, encoded: Floats) -> Floats:
+        means = self.level_means.predict(encoder.levels(columns))
+        voted = self.votes.predict(_for_trees(encoder, encoded, means))
+        return np.hstack([self.ridge.predict(encoded), voted, means])
+
+
+def _for_trees(encoder: Encoder, encoded: Floats, means: Floats) -> Floats:
+    """Trees split a category by its levels' means, which is cheaper and better than indicators."""
+    return np.hstack([encoded[:, : encoder.n_dense], means], dtype=np.float32)

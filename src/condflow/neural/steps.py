@@ -1,0 +1,87 @@
+"""The compiled part of training: a run of AdamW steps on batches that NumPy has prepared.
+
+All randomness and all that depends on the table arrives as an argument, so a program is compiled
+once for each shape of network, and serves any number of rows and any regularisation.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from condflow.neural import variational
+from condflow.neural.network import Network
+from condflow.numerics.arrays import Array
+
+MOMENTUM, MEMORY = 0.9, 0.99
+MAX_GRADIENT_NORM = 5.0
+
+
+class Batches(NamedTuple):
+    """Each array has the steps on its first axis."""
+
+    x: Array  # (rows, width)
+    y: Array  # (rows, d)
+    upper: Array | None  # None if every observation is a point
+    weight: Array  # (rows,), summing to about 1
+    dice: Array | None  # (hidden units, rows) of uint16, for dropout
+    jitter: Array | None  # a standard normal for each weight of a Bayesian network
+    clock: Array  # the learning rate, Adam's bias correction, and the step's share of the average
+
+
+class Knobs(NamedTuple):
+    """The first three have an entry for each trained number."""
+
+    pace: Array  # multiplies the learning rate; zero freezes a weight
+    weight_decay: Array
+    l1: Array
+    dropout: Array
+    prior: variational.Prior | None
+
+
+class State(NamedTuple):
+    weights: Array
+    average: Array  # of recent weights: this is what predicts
+    mean: Array  # of recent gradients
+    square: Array
+
+
+def _loss(weights: Array, network: Network, batch: Batches, knobs: Knobs) -> tuple[Array, Array]:
+    """The penalised loss, and the negative log likelihood in it."""
+    head, keep, penalty = network.head, None, 0.0
+    if knobs.prior is not None:
+        penalty = variational.divergence(weights, knobs.prior)
+        weights = variational.draw(weights, knobs.prior, batch.jitter)
+    if batch.dice is not None:
+        keep = (batch.dice >= knobs.dropout * 2**16) / (1 - knobs.dropout)
+    parts = network.parts(weights)
+    raw = network.raw(parts, batch.x.T, keep)[:, None]
+    upper = None if batch.upper is None else batch.upper.T
+    nll = -head.log_likelihood(raw, parts.shared[:, None, None], batch.y.T, upper)[0] @ batch.weight
+    return nll + penalty + jnp.sum(batch.weight * head.penalty(raw)), nll
+
+
+def _step(network: Network, state: State, batch: Batches, knobs: Knobs) -> tuple[State, Array]:
+    rate, debias, share = batch.clock
+    gradient, nll = jax.grad(_loss, has_aux=True)(state.weights, network, batch, knobs)
+    # Without the barrier XLA gathers the layers' gradients again for each of their uses.
+    gradient = jax.lax.optimization_barrier(jnp.where(knobs.pace > 0, gradient, 0.0))
+    gradient *= jnp.minimum(1.0, MAX_GRADIENT_NORM * jax.lax.rsqrt(gradient @ gradient))
+    gradient += knobs.l1 * jnp.sign(state.weights)
+    mean = MOMENTUM * state.mean + (1 - MOMENTUM) * gradient
+    square = MEMORY * state.square + (1 - MEMORY) * gradient**2
+    direction = debias * mean * jax.lax.rsqrt(square + 1e-16) + knobs.weight_decay * state.weights
+    weights = state.weights - rate * knobs.pace * direction
+    return State(weights, state.average + share * (weights - state.average), mean, square), nll
+
+
+def run(
+    network: Network, state: State, batches: Batches, knobs: Knobs, n_steps: Array
+) -> tuple[State, Array]:
+    """The state after the first `n_steps` batches, and the sum of their losses."""
+
+    def body(index: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+        state, nll = _step(network, carry[0], jax.tree.map(lambda a: a[index], batches), knobs)
+        return state, carry[1] + nll
+
+    return jax.lax.fori_loop(0, n_steps, body, (state, jnp.float32(0)))
