@@ -33,7 +33,8 @@ class Condflow:
 
     def logpdf(self, X: pd.DataFrame, y: Targets) -> np.ndarray | None:
         """None where it would be a log probability, which no density can be compared with."""
-        if not self.model.target_.is_continuous:
+        kinds = self.model.target_ if y.ndim == 2 else [self.model.target_]
+        if not all(kind.is_continuous for kind in kinds):
             return None
         return self.model.predict_dist(X).logpdf(y.to_numpy())
 

@@ -9,7 +9,7 @@ from scipy import stats
 from benchmarks import datasets
 from benchmarks.accuracy import report, run, scenarios, scores
 from benchmarks.accuracy.goals import goals
-from benchmarks.accuracy.methods import METHODS, PEERS
+from benchmarks.accuracy.methods import METHODS, PEERS, Condflow
 from benchmarks.accuracy.results import Results, ratio_se
 from benchmarks.accuracy.store import Job, Store
 
@@ -124,3 +124,13 @@ def test_goals_report_losses_and_partial_runs(tmp_path):
     )
     assert found["UCI power: NLL"] == ("2.400", "met")
     assert found["UCI yacht: NLL"] == ("", "not run")
+
+
+@needs_tables
+@pytest.mark.parametrize(("target", "has_nll"), [("continuous", True), ("auto", False)])
+def test_only_a_continuous_density_gets_an_nll(target, has_nll):
+    split = next(datasets.splits("joint", "jura"))
+    y = split.y_train.assign(Co=(split.y_train["Co"] / 3).round())
+    method = Condflow(effort="fast", epochs=1, n_members=1, target=target).fit(split.X_train, y)
+    assert method.quantiles(split.X_test[:4], scores.THREE_LEVELS[:2]).shape == (2, 4, 3)
+    assert ("nll" in scores.nll(method, split)) == has_nll
