@@ -1,0 +1,91 @@
+"""Where one target's probability lies: its masses, and the stretch of the axis worth drawing."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from condflow.densities.distribution import Distribution
+from condflow.numerics.arrays import Floats
+from condflow.tables.outcomes import read_outcomes
+
+Limits = tuple[float, float]
+Choice = int | str | None
+
+TAIL, BULK = 0.002, 0.05
+FAINT = 0.002  # a point mass below this is not drawn
+
+
+def one_target(dist: Distribution, target: Choice) -> Distribution:
+    if not len(dist):
+        raise ValueError("There is nothing to draw: the distribution has no rows.")
+    if target is None and dist.n_targets > 1:
+        raise ValueError(f"Choose one of the targets with target=: {', '.join(dist.names)}.")
+    return dist.marginal(0 if target is None else target)
+
+
+def outcomes_of(dist: Distribution, y: Any, n_rows: int | None = None) -> Floats:
+    """Shape (n, d), in the order of the targets. One row's outcome may come without its axis."""
+    if np.ndim(y) < min(dist.n_targets, 2):
+        y = np.reshape(y, (1, -1))
+    return read_outcomes(y, n_rows, names=dist.names).y
+
+
+@dataclass(frozen=True)
+class Extent:
+    low: float
+    high: float
+    step: float  # of the grid, or zero
+    origin: float  # a value of the grid
+    atoms: Floats  # without a grid, the values that have a mass of their own
+
+    @classmethod
+    def of(
+        cls, dist: Distribution, limits: Limits | None = None, also: Floats | None = None
+    ) -> Self:
+        """Without `limits`, it holds the bulk of every row, and the values in `also`."""
+        density = dist._chunks.first
+        atoms = np.array(() if density.step else density.atoms, dtype=float)
+        if limits is None:
+            low, high = _bulk(dist, atoms)
+            if also is not None:
+                low, high = np.nanmin(np.append(also, low)), np.nanmax(np.append(also, high))
+            margin = max(0.03 * (high - low), 0.5 * density.step) or 0.01 * abs(low) or 1.0
+            limits = (low - margin, high + margin)
+        elif not -np.inf < limits[0] < limits[1] < np.inf:
+            raise ValueError(f"limits must be two finite numbers, the lower first, not {limits}.")
+        origin = float(dist[0].median()[0]) if density.step else 0.0
+        return cls(float(limits[0]), float(limits[1]), density.step, origin, atoms)
+
+    @property
+    def limits(self) -> Limits:
+        return self.low, self.high
+
+    def grid(self, most: int) -> Floats:
+        """The grid's values, or every k-th of them where there are more than `most`."""
+        first, last = (np.array(self.limits) - self.origin) / self.step
+        first, last = np.ceil(first - 1e-6), np.floor(last + 1e-6)
+        stride = max(np.ceil((last - first + 1) / most), 1)
+        return self.origin + self.step * np.arange(first, max(last, first) + 1, stride)
+
+    def edges(self, most: int) -> Floats:
+        """Of equal cells. On a grid, each holds the same number of its values."""
+        if not self.step:
+            return np.linspace(self.low, self.high, most + 1)
+        values = self.grid(most)
+        width = values[1] - values[0] if len(values) > 1 else self.step
+        return np.append(values, values[-1] + width) - self.step / 2
+
+
+def _bulk(dist: Distribution, atoms: Floats) -> Limits:
+    """A heavy tail is cut short, and a large mass does not hide the rest."""
+    masses = dist.pmf(atoms[:, None]) if len(atoms) else np.zeros((0, len(dist)))
+    rest = np.clip(1 - masses.sum(axis=0), 1e-3, 1)
+    tails = np.array([[TAIL], [BULK]]) * rest
+    (far_low, low), (far_high, high) = dist.ppf(tails), dist.isf(tails)
+    reach = 0.5 * (high - low)
+    shown = atoms[masses.max(axis=1) > 0.01]
+    return (
+        np.append(np.maximum(far_low, low - reach), shown).min(),
+        np.append(np.minimum(far_high, high + reach), shown).max(),
+    )
