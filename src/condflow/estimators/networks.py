@@ -15,6 +15,7 @@ from condflow.records import record
 from condflow.tables.examples import Examples
 
 MAX_CENTERS = 10_000
+MANY_ROWS = 20_000  # from which a finer spline pays
 
 
 @record
@@ -32,7 +33,7 @@ class NormalizingFlowNetwork(NetworkEstimator):
     def _head(self, train: Examples) -> tuple[Head, dict[str, Any]]:
         d, flows = train.lower.shape[1], self.flows
         if is_auto(flows):
-            flows = (Affine(), Tail(), Spline())
+            flows = (Affine(), Tail(), Spline(8 if len(train) < MANY_ROWS else 16))
             if d > 1:
                 flows = (Autoregressive(flows),)
         chain = chain_of(flows, d)

@@ -14,7 +14,7 @@ from condflow.estimators.base import DensityEstimator
 from condflow.neural.heads import Head
 from condflow.neural.plan import Plan, check_settings
 from condflow.numerics.arrays import Floats
-from condflow.tables.examples import Examples
+from condflow.tables.examples import Examples, Stream
 
 Noise = float | str | tuple[float, float]
 
@@ -73,7 +73,9 @@ class NetworkEstimator(DensityEstimator):
     def _head(self, train: Examples) -> tuple[Head, dict[str, Any]]:
         """The head, and the settings of it that were left to be chosen."""
 
-    def _fit(self, train: Examples, validation: Examples | None) -> None:
+    def _fit(
+        self, train: Examples, validation: Examples | None, stream: Stream | None = None
+    ) -> None:
         settings = self.get_params(deep=False)
         check_settings(settings)
         plan = Plan.of(settings, len(train), train.columns.shape[1] + train.lower.shape[1])
@@ -89,8 +91,10 @@ class NetworkEstimator(DensityEstimator):
             Parallel(self.n_jobs, prefer="threads") as parallel,
             progress_bar(self.verbose) as report,
         ):
-            fitting = Fitting(plan, head, self.schema_, train, validation, self.cv, rng, parallel)
-            self.ensemble_, self.recipes_, self.history_ = fitting.run(report)
+            fitting = Fitting(
+                plan, head, self.schema_, train, validation, self.cv, rng, parallel, report
+            )
+            self.ensemble_, self.recipes_, self.history_ = fitting.run(stream)
         self.settings_ = head_settings | {
             "hidden_sizes": plan.hidden_sizes,
             "activation": plan.activation,

@@ -1,9 +1,9 @@
 """Each target's own flows, steered by the targets before it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -75,6 +75,9 @@ class Autoregressive(Flow):
     def slots(self, d: int) -> Slots:
         start = sum(self._raw_sizes(d)[:-1])
         return Slots(np.arange(d)[None], start + self._inner.slots.log_scale * d + np.arange(d))
+
+    def for_base(self, deviation: float) -> Self:
+        return replace(self, flows=tuple(flow.for_base(deviation) for flow in self.flows))
 
     def constrain(self, raw: Array, shared: Array, d: int, position: int) -> Parameters:
         xp = namespace(raw)

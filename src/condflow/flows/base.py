@@ -1,7 +1,7 @@
 """What every flow supplies."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +42,10 @@ class Flow(ABC):
 
     def slots(self, d: int) -> Slots | None:
         return None
+
+    def for_base(self, deviation: float) -> Self:
+        """The flow that keeps this one's promises over a base with that standard deviation."""
+        return self
 
     @abstractmethod
     def constrain(self, raw: Array, shared: Array, d: int, position: int) -> Any:

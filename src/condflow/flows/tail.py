@@ -1,7 +1,7 @@
 """Power-law tails to Gaussian ones."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 from condflow.flows.base import Flow
 from condflow.numerics.arrays import Array, namespace, positive
@@ -33,6 +33,9 @@ class Tail(Flow):
 
     def n_raw(self, d: int) -> int:
         return 2 * d
+
+    def for_base(self, deviation: float) -> Self:
+        return replace(self, min_index=self.min_index * deviation**2)
 
     def constrain(self, raw: Array, shared: Array, d: int, position: int) -> Parameters:
         xp = namespace(raw)

@@ -1,7 +1,8 @@
 """Shuffled, freshly noised batches for one network."""
 
 import math
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -33,10 +34,11 @@ class Table(NamedTuple):
     weights: Floats32
 
     @classmethod
-    def of(cls, x: Floats32, parts: list[Examples], intervals: bool) -> Self:
+    def of(cls, x: Floats32, parts: list[Examples]) -> Self:
         def joined(name: str) -> Floats32:
             return np.concatenate([getattr(part, name) for part in parts], dtype=np.float32)
 
+        intervals = any((part.lower != part.upper).any() for part in parts)
         upper = joined("upper") if intervals else None
         return cls(x, joined("lower"), upper, joined("points"), joined("weights"))
 
@@ -90,6 +92,12 @@ class Feeder:
             self._padded(self._clock(done + 1.0 + np.arange(n_steps))),
         )
 
+    def copy(self) -> Self:
+        return replace(self, rng=deepcopy(self.rng))
+
+    def turn_to(self, rows: Indices) -> None:
+        self.rows, self.queue = rows, rows[:0]
+
     def _next_rows(self, count: int) -> Indices:
         """One shuffled epoch after another; a batch may span two."""
         if (short := count - len(self.queue)) > 0:
@@ -101,7 +109,7 @@ class Feeder:
     def _clock(self, step: Floats) -> Floats:
         total = self.schedule.n_steps
         rising = step / min(WARM_UP_STEPS, total / 4)
-        falling = (total + 1 - step) / (DECAY_SHARE * total)
+        falling = np.maximum(total + 1 - step, 0.0) / (DECAY_SHARE * total)
         rate = self.recipe.learning_rate * np.minimum(np.minimum(rising, falling), 1.0)
         debias = np.sqrt(1 - steps.MEMORY**step) / (1 - steps.MOMENTUM**step)
         return np.column_stack([rate, debias, 1 / (1 + AVERAGED_SHARE * (step - 1))])

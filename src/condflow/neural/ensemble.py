@@ -14,8 +14,6 @@ from condflow.neural.scouts import Scouts
 from condflow.numerics.arrays import Floats
 from condflow.records import record
 
-BLOCK = 256  # rows through the networks at once, so that the hidden layers stay in the cache
-
 
 @record
 @dataclass(frozen=True)
@@ -47,6 +45,7 @@ class Ensemble:
     scouts: Scouts | None
     network: Network
     stack: NDArray[np.float32]  # (M, size)
+    widenings: Floats  # (M,)
     weights: Floats  # (M,), summing to 1
 
     @cached_property
@@ -59,10 +58,6 @@ class Ensemble:
         return 2 * len(self.stack) * self.network.head.n_raw + self.inputs.width
 
     def density(self, columns: Floats) -> Density:
-        x, network = self.inputs.transform(columns, self.scouts), self.network
-        parts = network.parts(self._exact_stack)
-        raw = np.empty((network.head.n_raw, len(self.stack), len(x)))
-        for start in range(0, len(x), BLOCK):
-            block = slice(start, start + BLOCK)
-            raw[..., block] = network.raw(parts, x[block].T).swapaxes(0, 1)
-        return network.head.density(raw, parts.shared.T[..., None], self.weights)
+        x = self.inputs.transform(columns, self.scouts)
+        raw, shared = self.network.head_inputs(self._exact_stack, x)
+        return self.network.head.density(raw, shared, self.widenings[:, None], self.weights)

@@ -1,35 +1,39 @@
 """A whole fit: inputs, folds, the race of recipes, and the ensemble of its winners."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import Parallel
 
 from condflow.neural.batches import Table
-from condflow.neural.blending import blend
+from condflow.neural.blending import averaged_widening, blend
 from condflow.neural.ensemble import Ensemble, Outcome, Progress
-from condflow.neural.folds import Fold, random_folds, splitter_folds
+from condflow.neural.folds import Fold, random_folds, stated_folds
 from condflow.neural.heads import Head
 from condflow.neural.inputs import Inputs
 from condflow.neural.members import Member
 from condflow.neural.network import Network
-from condflow.neural.plan import Plan, is_auto
-from condflow.neural.race import Entrant, race
+from condflow.neural.plan import Plan
+from condflow.neural.race import Entrant, play_round, race
 from condflow.neural.recipes import COLUMNS, Recipe
 from condflow.neural.scouts import Scouts
 from condflow.numerics.arrays import Floats
 from condflow.tables.encoding import Encoder
-from condflow.tables.examples import Examples
+from condflow.tables.examples import Examples, Stream
 from condflow.tables.schema import Schema
 
 MIN_FOLDS = 5
-MAX_HELD_ROWS = 5000  # for one network: more would steer no better
-SCOUT_FOLDS, SMALL_TABLE = (
-    (10, 5),
-    2000,
-)  # the folds of a small table's scouts, and of a larger one's
+MAX_HELD_ROWS = 4000  # for one network: more would steer no better
+SMALL_TABLE = 2000  # rows, below which the scouts can afford twice the folds
+
+
+class Fitted(NamedTuple):
+    ensemble: Ensemble
+    outcomes: list[Outcome]
+    history: list[Progress]
 
 
 @dataclass
@@ -42,110 +46,131 @@ class Fitting:
     cv: Any
     rng: np.random.Generator
     parallel: Parallel
+    report: Callable[[float], None]
 
-    def run(
-        self, report: Callable[[float], None]
-    ) -> tuple[Ensemble, list[Outcome], list[Progress]]:
-        plan, stated = self.plan, self._stated_folds()
-        inputs, scouts, table = self._prepare(stated)
-        network = Network(inputs.width, plan.hidden_sizes, plan.activation, self.head)
+    def run(self, stream: Stream | None) -> Fitted:
+        plan, stated = self.plan, stated_folds(self.cv, self.train, self.rng)
         folds = self._member_folds(stated)
-        schedule = plan.schedule(max(len(fold.train) for fold in folds))
+        self._prepare(stated)
+        self.network = Network(self.inputs.width, plan.hidden_sizes, plan.activation, self.head)
+        self.schedule = plan.schedule(max(len(fold.train) for fold in folds))
 
-        def entrant(recipe: Recipe, folds: list[Fold], stops: bool) -> Entrant:
-            own = replace(schedule, early_stopping=stops)
-            members = [
-                Member.start(network, recipe, own, inputs.layout, table, fold, rng)
-                for fold, rng in zip(folds, self.rng.spawn(len(folds)), strict=True)
-            ]
-            return Entrant(recipe, members)
+        entrants = [self._entrant(recipe, folds, plan.early_stopping) for recipe in plan.recipes]
+        race(entrants, self.table, self.schedule.n_steps, self.parallel, self.report)
+        weights, narrowing = self._weights(entrants)
+        if stream:
+            self._continue(
+                [e for e, weight in zip(entrants, weights, strict=True) if weight], stream
+            )
+            weights, narrowing = self._weights(entrants)
 
-        entrants = [entrant(recipe, folds, plan.early_stopping) for recipe in plan.recipes]
-        race(entrants, table, schedule.n_steps, self.parallel, report)
-        weights = self._weights(entrants, table.weights[np.concatenate([f.held for f in folds])])
-
-        everything = Fold(np.arange(len(self.train)), np.arange(0))
         # A time series' splitter never trains on the newest rows, which matter most.
-        refit = stated and len(np.unique(np.concatenate([f.train for f in folds]))) < len(
-            self.train
-        )
-        stacks, shares, outcomes = [], [], []
-        for finished, weight in zip(entrants, weights, strict=True):
-            best, last = finished.best, finished.history[-1]
-            epochs = (
-                next(p.epoch for p in finished.history if p.validation_nll == -best.score)
-                if plan.early_stopping
-                else last.epoch
-            )
+        trained = np.unique(np.concatenate([fold.train for fold in folds]))
+        refit = bool(stated) and len(trained) < len(self.train)
+        outcomes, stacks, widenings, shares = [], [], [], []
+        for entrant, weight in zip(entrants, weights, strict=True):
+            best = entrant.best
+            # A shift between past and future is no error that members could average away.
+            widening = averaged_widening(best.widening, 1 if refit else len(folds)) - narrowing
             outcomes.append(
-                Outcome(
-                    finished.recipe,
-                    float(weight),
-                    epochs,
-                    -best.score,
-                    float(np.exp(best.widening)),
-                )
+                Outcome(entrant.recipe, float(weight), best.epoch, -best.score, math.exp(widening))
             )
-            if not weight:
-                continue
-            if refit:
-                finished = entrant(finished.recipe, [everything] * len(folds), stops=False)
-                race([finished], table, best.step, self.parallel, lambda share: None)
-            stack = np.vstack(finished.best.stacks)
-            network.widen(stack, best.widening)
-            stacks.append(stack)
-            shares.append(np.full(len(stack), weight / len(stack)))
+            if weight:
+                stacks.append(self._refit(entrant) if refit else best.stack)
+                widenings += [widening] * len(stacks[-1])
+                shares += [weight / len(stacks[-1])] * len(stacks[-1])
 
-        scouted = any("scouts" in outcome.recipe.reads for outcome in outcomes if outcome.weight)
+        scouted = any("scouts" in each.recipe.reads for each in outcomes if each.weight)
         ensemble = Ensemble(
-            inputs, scouts if scouted else None, network, np.vstack(stacks), np.concatenate(shares)
+            self.inputs,
+            self.scouts if scouted else None,
+            self.network,
+            np.vstack(stacks),
+            np.array(widenings),
+            np.array(shares),
         )
-        return ensemble, outcomes, [point for entrant in entrants for point in entrant.history]
-
-    def _stated_folds(self) -> list[Fold] | None:
-        if is_auto(self.cv) or self.cv is None:
-            return None
-        if isinstance(self.cv, int | np.integer) and self.cv >= 2:
-            return random_folds(self.train, int(self.cv), self.rng)
-        return splitter_folds(self.cv, self.train)
+        return Fitted(ensemble, outcomes, [point for each in entrants for point in each.history])
 
     def _member_folds(self, stated: list[Fold] | None) -> list[Fold]:
-        n, count = len(self.train), self.plan.n_members or self.plan.effort.n_folds
+        n, count = len(self.train), self.plan.n_members or self.plan.members_per_recipe
         if self.validation is not None:
-            return [Fold(np.arange(n), n + np.arange(len(self.validation)))] * count
-        if stated:
+            folds = [Fold(np.arange(n), n + np.arange(len(self.validation)))]
+        elif stated:
             folds, count = stated, self.plan.n_members or len(stated)
         elif self.plan.early_stopping:
-            folds = random_folds(
-                self.train, max(count, MIN_FOLDS, n // MAX_HELD_ROWS), self.rng, count
-            )
+            n_folds = max(count, MIN_FOLDS, n // MAX_HELD_ROWS)
+            folds = random_folds(self.train, n_folds, self.rng, limit=count)
         else:
-            folds = [Fold(np.arange(n), np.arange(0))]
+            folds = [Fold.everything(n)]
+        # From the end, since a time series' last splits have the most rows.
         return [folds[index % len(folds)] for index in range(-count, 0)]
 
-    def _prepare(self, stated: list[Fold] | None) -> tuple[Inputs, Scouts | None, Table]:
-        train, validation, scouts = self.train, self.validation, None
+    def _prepare(self, stated: list[Fold] | None) -> None:
+        train, validation = self.train, self.validation
         encoder = Encoder.fit(self.schema, train.columns, train.weights)
         reads = {kind for recipe in self.plan.recipes for kind in recipe.reads}
         if reads == set(COLUMNS):
-            inputs = Inputs.plain(encoder)
+            self.inputs = Inputs.plain(encoder)
         else:
-            inputs = Inputs.rich(encoder, train.columns, Scouts.count(encoder, self.head.n_targets))
-        x = inputs.transform(train.columns, None, np.float32)
+            n_scouts = Scouts.count(encoder, self.head.n_targets)
+            self.inputs = Inputs.rich(encoder, train.columns, n_scouts)
+        self.scouts, x = None, self.inputs.transform(train.columns, None, np.float32)
         if "scouts" in reads:
-            folds = stated or random_folds(train, SCOUT_FOLDS[len(train) >= SMALL_TABLE], self.rng)
-            encoded, seed = x[:, 1 : 1 + encoder.width], int(self.rng.integers(2**63))
-            scouts, x[:, inputs.layout["scouts"]] = Scouts.fit(
-                encoder, encoded, train, folds, self.plan.effort.n_trees, seed, self.parallel
+            n_folds = MIN_FOLDS * (2 if len(train) < SMALL_TABLE else 1)
+            self.scouts, x[:, self.inputs.layout["scouts"]] = Scouts.fit(
+                encoder,
+                x[:, 1 : 1 + encoder.width],
+                train,
+                stated or random_folds(train, n_folds, self.rng),
+                self.plan.effort.n_trees,
+                int(self.rng.integers(2**63)),
+                self.parallel,
             )
-        parts = [train]
-        if validation is not None:
-            parts.append(validation)
-            x = np.vstack([x, inputs.transform(validation.columns, scouts, np.float32)])
-        intervals = any((part.lower != part.upper).any() for part in parts)
-        return inputs, scouts, Table.of(x, parts, intervals)
+        if validation is None:
+            self.table = Table.of(x, [train])
+        else:
+            held = self.inputs.transform(validation.columns, self.scouts, np.float32)
+            self.table = Table.of(np.vstack([x, held]), [train, validation])
 
-    def _weights(self, entrants: list[Entrant], row_weights: Floats) -> Floats:
+    def _entrant(self, recipe: Recipe, folds: list[Fold], early_stopping: bool) -> Entrant:
+        layout = self.inputs.layout
+        members = [
+            Member.start(self.network, recipe, self.schedule, layout, self.table, fold, rng)
+            for fold, rng in zip(folds, self.rng.spawn(len(folds)), strict=True)
+        ]
+        return Entrant(recipe, members, early_stopping)
+
+    def _weights(self, entrants: list[Entrant]) -> tuple[Floats, float]:
+        checkpoints = [entrant.best for entrant in entrants]
         if len(entrants) > 1 and self.plan.n_members is None:
-            return blend(np.array([entrant.best.row_scores for entrant in entrants]), row_weights)
-        return np.eye(len(entrants))[np.argmax([entrant.best.score for entrant in entrants])]
+            return blend(checkpoints, self.table.weights[entrants[0].held])
+        return np.eye(len(entrants))[np.argmax([best.score for best in checkpoints])], 0.0
+
+    def _refit(self, entrant: Entrant) -> np.ndarray:
+        """The recipe's networks, trained anew on all rows for as long as the folds advised."""
+        folds = [Fold.everything(len(self.train))] * len(entrant.members)
+        again = self._entrant(entrant.recipe, folds, early_stopping=False)
+        race([again], self.table, entrant.best.step, self.parallel, self.report)
+        return again.best.stack
+
+    def _continue(self, entrants: list[Entrant], stream: Stream) -> None:
+        """Train on through rows that do not fit in memory, a shuffled chunk at a time."""
+        size, passes = self.plan.batch_size, self.plan.passes(stream.n_rows)
+        n_steps, seen = math.ceil(passes * stream.n_rows / size), 0
+        scouts = self.scouts if any("scouts" in each.recipe.reads for each in entrants) else None
+        for entrant in entrants:
+            entrant.running = True
+            entrant.members = [member.restarted(n_steps) for member in entrant.members]
+        chunks: Iterable[Examples] = (chunk for _ in range(passes) for chunk in stream.chunks())
+        for chunk in chunks:
+            if not (entrants := [entrant for entrant in entrants if entrant.running]):
+                break
+            source = Table.of(self.inputs.transform(chunk.columns, scouts, np.float32), [chunk])
+            for entrant in entrants:
+                for member in entrant.members:
+                    member.feeder.turn_to(np.arange(len(chunk)))
+            seen += len(chunk)
+            step = max(math.ceil(seen / size), entrants[0].members[0].step + 1)
+            play_round(entrants, source, self.table, step, self.parallel)
+            self.report(step / n_steps)
+            del source

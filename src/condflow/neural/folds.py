@@ -1,6 +1,7 @@
 """Which rows each network trains on, and which rows judge it."""
 
 from collections.abc import Iterable
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,10 @@ Indices = NDArray[np.intp]
 class Fold(NamedTuple):
     train: Indices
     held: Indices
+
+    @staticmethod
+    def everything(n_rows: int) -> "Fold":
+        return Fold(np.arange(n_rows), np.arange(0))
 
 
 def random_folds(
@@ -37,8 +42,12 @@ def random_folds(
     ]
 
 
-def splitter_folds(cv: Any, examples: Examples) -> list[Fold]:
-    """The folds of a scikit-learn splitter, or of a list of (train, test) row numbers."""
+def stated_folds(cv: Any, examples: Examples, rng: np.random.Generator) -> list[Fold] | None:
+    """The folds of the `cv` setting: a number, a splitter, or (train, test) row numbers."""
+    if cv is None or (isinstance(cv, str) and cv == "auto"):
+        return None
+    if isinstance(cv, Integral) and int(cv) >= 2:
+        return random_folds(examples, int(cv), rng)
     kept = examples.kept
     if hasattr(cv, "split") and not isinstance(cv, str):
         # The splitter sees the user's row numbers, rows of zero weight included.

@@ -1,5 +1,6 @@
 """Heads turn a network's raw outputs into a density."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from condflow.densities.base import Density
 from condflow.densities.flow import flow_density
+from condflow.flows.affine import Affine
 from condflow.flows.base import Slots
 from condflow.flows.chain import Chain
 from condflow.numerics.arrays import Array, Floats, namespace, normal_log_mass, normal_logpdf
@@ -51,11 +53,16 @@ class Head(ABC):
         return 0.0
 
     @abstractmethod
-    def log_likelihood(self, raw: Array, shared: Array, y: Array, upper: Array | None) -> Array:
-        """Shape (M, n): the log density at y or, where `upper` differs, log P(y < Y < upper)."""
+    def log_likelihood(
+        self, raw: Array, shared: Array, y: Array, upper: Array | None, widening: Array = 0.0
+    ) -> Array:
+        """Shape (M, n): the log density at y or, where `upper` differs, log P(y < Y < upper).
+
+        `widening`, of shape (M, 1), is the log standard deviation of the Gaussians underneath.
+        """
 
     @abstractmethod
-    def density(self, raw: Floats, shared: Floats, weights: Floats) -> Density:
+    def density(self, raw: Floats, shared: Floats, widening: Floats, weights: Floats) -> Density:
         """The weighted average of the M networks' densities."""
 
 
@@ -103,13 +110,22 @@ class FlowHead(Head):
     def initial_shared(self, y: Floats, rng: np.random.Generator) -> Floats:
         return self.chain.initial_shared(rng)
 
-    def log_likelihood(self, raw: Array, shared: Array, y: Array, upper: Array | None) -> Array:
-        params = self.chain.constrain(raw, shared)
+    def log_likelihood(
+        self, raw: Array, shared: Array, y: Array, upper: Array | None, widening: Array = 0.0
+    ) -> Array:
+        values = y[:, None, None] if upper is None else finite_ends(y, upper)[None]
+        z, log_det = self.chain.forward(self.chain.constrain(raw, shared), values)
+        z, log_det = z * np.exp(-widening).astype(z.dtype), log_det - len(y) * widening
         if upper is None:
-            z, log_det = self.chain.forward(params, y[:, None, None])
             return (normal_logpdf(z).sum(axis=0) + log_det)[0]
-        z, log_det = self.chain.forward(params, finite_ends(y, upper)[None])
         return point_or_interval(y, upper, z[0], log_det)
 
-    def density(self, raw: Floats, shared: Floats, weights: Floats) -> Density:
-        return flow_density(self.chain, raw, shared, weights)
+    def density(self, raw: Floats, shared: Floats, widening: Floats, weights: Floats) -> Density:
+        chain, d = self.chain, self.n_targets
+        if widening.any():
+            widest = math.exp(max(widening.max(), 0.0))
+            chain = Chain((*(flow.for_base(widest) for flow in chain.flows), Affine()), d)
+            last = np.zeros((2 * d, *raw.shape[1:]))
+            last[d:] = widening
+            raw = np.concatenate([raw, last])
+        return flow_density(chain, raw, shared, weights)

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from condflow.neural.scouts import Scouts
 from condflow.neural.views import Contrasts, Ramps
 from condflow.numerics.arrays import Floats
+from condflow.numerics.parallel import slices, spread
 from condflow.records import record
 from condflow.tables.encoding import Encoder
 
@@ -67,13 +68,15 @@ class Inputs:
         """Without `scouts`, their place stays zero."""
         x, layout = np.zeros((len(columns), self.width), dtype=dtype), self.layout
         x[:, 0] = 1.0
-        for start in range(0, len(columns), BLOCK):
-            block, source = x[start : start + BLOCK], columns[start : start + BLOCK]
-            encoded = self.encoder.transform(source)
+
+        def fill(rows: slice) -> None:
+            block, encoded = x[rows], self.encoder.transform(columns[rows])
             block[:, 1 : 1 + self.encoder.width] = encoded
             for kind, view in (("contrasts", self.contrasts), ("ramps", self.ramps)):
                 if view:
                     block[:, layout[kind]] = view.transform(encoded[:, : len(self.encoder.numbers)])
             if scouts:
-                block[:, layout["scouts"]] = scouts.predict(self.encoder, source, encoded)
+                block[:, layout["scouts"]] = scouts.predict(self.encoder, columns[rows], encoded)
+
+        spread(fill, slices(len(columns), BLOCK))
         return x

@@ -1,6 +1,6 @@
 """One network in training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import jax
@@ -17,7 +17,6 @@ from condflow.numerics.arrays import Floats, logsumexp
 
 SKIP_PACE = 0.1  # the linear path moves the locations directly, so it learns more slowly
 START_ROWS = 20_000
-JUDGED_BLOCK = 2048
 
 
 @dataclass
@@ -26,7 +25,9 @@ class Member:
     fold: Fold
     state: steps.State
     knobs: steps.Knobs
+    draw_seed: int
     step: int = 0
+    epoch: float = 0.0
     train_nll: float = np.nan  # the mean over the last stretch of steps, noise included
 
     @classmethod
@@ -71,35 +72,41 @@ class Member:
             fold,
             steps.State(*np.array([weights, weights, 0 * weights, 0 * weights], dtype=np.float32)),
             steps.Knobs(*(np.asarray(dial, dtype=np.float32) for dial in dials), prior),
+            int(rng.integers(2**63)),
         )
 
-    def networks(self, n_draws: int) -> Floats32:
-        """The weights that predict, stacked: one vector, or draws from the posterior."""
-        average = np.array(self.state.average)
+    def restarted(self, n_steps: int) -> Self:
+        """With the same weights, at the start of a schedule of this length."""
+        schedule = replace(self.feeder.schedule, n_steps=n_steps)
+        return replace(self, feeder=replace(self.feeder, schedule=schedule), step=0)
+
+    def networks(self, n_pairs: int) -> Floats32:
+        """The weights that predict, stacked: one vector, or mirrored pairs of posterior draws."""
+        average = self.state.average
         if self.knobs.prior is None:
             return average[None]
-        # The same draws every time, in mirrored pairs, so that their noise steers no stopping.
-        rng = np.random.default_rng(self.feeder.rng.bit_generator.seed_seq)
-        jitter = rng.standard_normal((n_draws // 2, len(average) // 2), dtype=np.float32)
+        # The same draws every time, so that their noise steers no stopping.
+        rng = np.random.default_rng(self.draw_seed)
+        jitter = rng.standard_normal((n_pairs, len(average) // 2), dtype=np.float32)
         return variational.draw(average, self.knobs.prior, np.vstack([jitter, -jitter]))
 
     def judge(self, table: Table, stack: Floats32, widenings: Floats) -> Floats:
-        """The held rows' log likelihood with the scales widened by each of these log factors."""
-        network, blocks = self.feeder.network, [np.empty((len(widenings), 0))]
-        rng = np.random.default_rng(0)
-        for start in range(0, len(self.fold.held), JUDGED_BLOCK):
-            rows = self.fold.held[start : start + JUDGED_BLOCK]
-            y, upper = dequantised(
-                table.lower[rows], None if table.upper is None else table.upper[rows], rng
+        """The held rows' log likelihood at each of these widenings."""
+        network, rows = self.feeder.network, self.fold.held
+        ends = table.lower[rows], None if table.upper is None else table.upper[rows]
+        y, upper = (
+            None if end is None else end.T for end in dequantised(*ends, np.random.default_rng(0))
+        )
+        each = [
+            network.head.log_likelihood(
+                *network.head_inputs(weights[None], table.x[rows]),
+                y,
+                upper,
+                widenings[:, None].astype(np.float32),
             )
-            raw, shared = (
-                np.tile(part, (1, len(widenings), 1))
-                for part in network.head_inputs(stack, table.x[rows])
-            )
-            raw[network.head.slots.log_scale] += widenings.repeat(len(stack))[:, None]
-            each = network.head.log_likelihood(raw, shared, y.T, None if upper is None else upper.T)
-            blocks.append(logsumexp(each.reshape(len(widenings), len(stack), -1), axis=1))
-        return np.hstack(blocks) - np.log(len(stack))
+            for weights in stack
+        ]
+        return logsumexp(np.array(each)) - np.log(len(stack)) if len(each) > 1 else each[0]
 
 
 def _start_at_scouts(
@@ -116,11 +123,13 @@ def _start_at_scouts(
         skip[target, columns] = mix / max(mix.sum() / 1.2, 1.0)
         skip[target, 0] = mean[-1] - mean[:-1] @ skip[target, columns]
     errors = np.average((y - x @ skip.T) ** 2, axis=0, weights=row_weights)
-    network.widen(weights, 0.5 * np.log(errors + 1e-6))
+    network.parts(weights).layers[-1][network.head.slots.log_scale, 0] = np.log(errors + 1e-6) / 2
 
 
-def advance(members: list[Member], table: Table, until: int) -> None:
-    """Train members that are all at one step: in one program, if there are several."""
+def advance(members: list[Member], table: Table, until: int) -> list[Member]:
+    """The members, which are all at one step, trained on: in one program, if there are several."""
+    # The originals stay as they are, so that a task which is run again gives the same result.
+    members = [replace(member, feeder=member.feeder.copy()) for member in members]
     stacked, first = len(members) > 1, members[0]
 
     def stack(parts: list[Any]) -> Any:
@@ -138,8 +147,11 @@ def advance(members: list[Member], table: Table, until: int) -> None:
         state, loss = compiling.program(first.feeder.network, arguments, stacked)(*arguments)
         losses.append(loss)
 
-    mean_losses = np.sum(jax.device_get(losses), axis=0).reshape(-1) / (until - first.step)
+    n_steps = until - first.step
+    mean_losses = np.sum(jax.device_get(losses), axis=0).reshape(-1) / n_steps
     states = np.array(jax.device_get(state)).reshape(len(state), len(members), -1)
     for index, member in enumerate(members):
         member.state, member.step = steps.State(*states[:, index]), until
+        member.epoch += n_steps * member.feeder.schedule.batch_size / len(member.fold.train)
         member.train_nll = float(mean_losses[index])
+    return members

@@ -44,8 +44,11 @@ class GaussianHead(Head):
     @abstractmethod
     def components(self, raw: Array, shared: Array) -> Components: ...
 
-    def log_likelihood(self, raw: Array, shared: Array, y: Array, upper: Array | None) -> Array:
+    def log_likelihood(
+        self, raw: Array, shared: Array, y: Array, upper: Array | None, widening: Array = 0.0
+    ) -> Array:
         log_weights, means, log_scales, lower = self.components(raw, shared)
+        log_scales = log_scales + widening
         values = y[:, None, None] if upper is None else finite_ends(y, upper)[:, None]
         z = (values - means) * namespace(raw).exp(-log_scales)
         if upper is not None:
@@ -54,14 +57,14 @@ class GaussianHead(Head):
             z = z + (lower * z).sum(axis=1)
         return logsumexp(log_weights + (normal_logpdf(z) - log_scales).sum(axis=0))
 
-    def density(self, raw: Floats, shared: Floats, weights: Floats) -> Density:
+    def density(self, raw: Floats, shared: Floats, widening: Floats, weights: Floats) -> Density:
         def by_member(part: Floats) -> Floats:
             """From (..., K, M, n) to (M K, n, ...)."""
             moved = np.moveaxis(part, (-2, -3, -1), (0, 1, 2))
             return moved.reshape(-1, *moved.shape[2:])
 
         log_weights, means, log_scales, lower = self.components(raw, shared)
-        scales = np.exp(log_scales)
+        scales = np.exp(log_scales + widening)
         if lower is not None:
             identity = np.eye(self.d)[..., None, None, None]
             scales = scales[:, None] * solve_unit_lower(lower[:, :, None], identity)

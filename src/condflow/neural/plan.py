@@ -13,7 +13,9 @@ from condflow.neural.recipes import COLUMNS, EFFORTS, Effort, Recipe, Schedule
 
 RULE_OF_THUMB = (1.06, 4.0)
 LARGE_TABLE = 20_000  # rows, from which networks are wider and batches larger
-HUGE_TABLE = 200_000
+HUGE_TABLE = 150_000
+STEPS_PER_ROOT = 36
+STREAMED_ROWS = 10_000_000  # a shorter stream is read several times
 
 
 def _is_number(value: Any, low: float = 0.0, high: float = math.inf) -> bool:
@@ -96,6 +98,7 @@ class Plan:
     epochs: int | None
     early_stopping: bool
     n_members: int | None  # None lets several recipes share the model
+    members_per_recipe: int
     bayesian: bool | str
 
     @classmethod
@@ -124,7 +127,7 @@ class Plan:
             ]
         distinct = {replace(recipe, name=""): recipe for recipe in reversed(recipes)}
         recipes = [recipe for recipe in recipes if recipe in distinct.values()]
-        size = 0 if n_rows < LARGE_TABLE else 1 if n_rows < HUGE_TABLE else 2
+        size = (n_rows >= LARGE_TABLE) + (n_rows >= HUGE_TABLE)
         return cls(
             effort,
             tuple(recipes if early_stopping else recipes[:1]),  # nothing could choose among them
@@ -134,25 +137,32 @@ class Plan:
             epochs,
             early_stopping,
             chosen("n_members", None),
+            effort.members[size],
             settings["bayesian"],
         )
 
     def schedule(self, n_rows: int) -> Schedule:
         """For networks that train on this many rows."""
         if self.epochs is None:
-            n_steps = round(
-                self.effort.work * max(1000, 33 * math.sqrt(n_rows), 4 * n_rows / self.batch_size)
+            # The rows seen grow as the root of the rows there are, but never stop short of a pass.
+            pace = min(1.0, 256 / self.batch_size)
+            steps = max(
+                1000, STEPS_PER_ROOT * pace * math.sqrt(n_rows), 3 * n_rows / self.batch_size
             )
+            n_steps = round(self.effort.work * steps)
         else:
             n_steps = math.ceil(self.epochs * n_rows / self.batch_size)
         return Schedule(
             self.batch_size,
             n_steps,
-            self.early_stopping,
             with_dropout=any(recipe.dropout for recipe in self.recipes) and bool(self.hidden_sizes),
             bayesian=bool(self.bayesian),
             learned_prior=self.bayesian == "learned_prior",
         )
+
+    def passes(self, n_rows: int) -> int:
+        """Through a stream of this many rows."""
+        return self.epochs or max(1, round(self.effort.work * STREAMED_ROWS / n_rows))
 
 
 def _noise(setting: Any, n_rows: int, n_dimensions: int) -> float:

@@ -30,16 +30,16 @@ SMOOTH = Recipe("smooth", (*COLUMNS, "contrasts"), 1.5e-2, 0.03)
 @dataclass(frozen=True)
 class Effort:
     recipes: tuple[Recipe, ...]
-    n_folds: int
+    members: tuple[int, int, int]  # of each recipe, on a small, a large and a huge table
     n_trees: int  # for each fold of the scouts; their final forest has twice as many
     work: float  # multiplies the number of steps
     depth: int
 
 
 EFFORTS = {
-    "fast": Effort((SCOUTED, SHARP), n_folds=3, n_trees=12, work=0.6, depth=2),
-    "balanced": Effort((SCOUTED, SHARP, SMOOTH), n_folds=4, n_trees=24, work=1.0, depth=2),
-    "best": Effort((SCOUTED, SHARP, SMOOTH), n_folds=10, n_trees=64, work=2.5, depth=3),
+    "fast": Effort((SCOUTED, SHARP), members=(2, 2, 1), n_trees=12, work=0.6, depth=2),
+    "balanced": Effort((SCOUTED, SHARP, SMOOTH), members=(4, 2, 2), n_trees=24, work=1.0, depth=2),
+    "best": Effort((SCOUTED, SHARP, SMOOTH), members=(10, 5, 3), n_trees=64, work=2.5, depth=3),
 }
 
 
@@ -49,7 +49,6 @@ class Schedule:
 
     batch_size: int
     n_steps: int
-    early_stopping: bool
     with_dropout: bool
     bayesian: bool
     learned_prior: bool

@@ -1,7 +1,8 @@
 """The rows that an estimator learns from."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,3 +46,10 @@ class Examples:
         """One value for each observation: its interval's middle, or just inside a wide one."""
         inset = np.minimum((self.upper - self.lower) / 2, 0.5)
         return np.clip(0.0, self.lower + inset, self.upper - inset)
+
+
+class Stream(NamedTuple):
+    """Further rows, too many to hold at once. Each call of `chunks` passes through them all."""
+
+    chunks: Callable[[], Iterator[Examples]]
+    n_rows: int
