@@ -1,6 +1,7 @@
 """What a density must supply, and everything that follows from it."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -52,9 +53,16 @@ class Density(ABC):
     @abstractmethod
     def marginal(self, target: int) -> "Univariate": ...
 
-    def members(self) -> tuple[Floats, "Density"]:
+    def members(self) -> tuple[Floats, "Density | Marginals"]:
         """The weights of the M models averaged here, and their M * n rows, member by member."""
         return np.ones(1), self
+
+    def member_moments(self) -> tuple[Floats, Floats]:
+        """The members' weights, and their means and variances in an array (n, 2, d, M)."""
+        weights, members = self.members()
+        each = [members.marginal(j) for j in range(self.n_targets)]
+        moments = np.array([[u.mean(), u.central_moment(2)] for u in each])
+        return weights, moments.reshape(len(each), 2, len(weights), -1).transpose(3, 1, 0, 2)
 
 
 class Univariate(Density):
@@ -187,10 +195,14 @@ class Joint(Density):
         parts = slices(len(self), BLOCK // (N_POINTS * self.n_targets))
         return np.concatenate([self.take(part).draw(uniforms) for part in parts], axis=1)
 
-    def marginal(self, target: int) -> Univariate:
-        from condflow.densities.tabulated import tabulate
+    @staticmethod
+    def _through(points: Floats) -> Univariate:
+        from condflow.densities.tabulated import tabulate  # it is a flow, which builds on this file
 
-        return tabulate(self.points[..., target])
+        return tabulate(points)
+
+    def marginal(self, target: int) -> Univariate:
+        return self._through(self.points[..., target])
 
     def cov(self) -> Floats:
         """The points' correlations, with the marginals' own variances on the diagonal."""
@@ -206,6 +218,30 @@ class Joint(Density):
 
     def mode(self) -> Floats:
         return regions.joint_mode(self)
+
+
+@dataclass(frozen=True)
+class Marginals:
+    """Those of all the targets, which share the cost of a joint density's points."""
+
+    each: list[Univariate]
+
+    @classmethod
+    def of(cls, density: Density) -> "Marginals":
+        return cls([density.marginal(j) for j in range(density.n_targets)])
+
+    def marginal(self, target: int) -> Univariate:
+        return self.each[target]
+
+    @property
+    def width(self) -> int:
+        return self.each[0].width
+
+    def __len__(self) -> int:
+        return len(self.each[0])
+
+    def take(self, rows: Rows) -> "Marginals":
+        return Marginals([marginal.take(rows) for marginal in self.each])
 
 
 def _power(x: Floats, order: int) -> Floats:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from condflow.densities.base import N_POINTS, Density, Rows, Univariate
+from condflow.densities.base import N_POINTS, Marginals, Rows, Univariate
 from condflow.numerics.parallel import BLOCK, slices, spread
 from condflow.numerics.quadrature import Index
 
@@ -15,27 +15,6 @@ Result = TypeVar("Result")
 
 CHUNK = 2**20  # floats of a density that is built in one go
 KEPT = 2**24  # 128 MB: if all the chunks fit in this, they are built only once
-
-
-@dataclass(frozen=True)
-class Marginals:
-    """Those of all the targets, which share the cost of a joint density's points."""
-
-    each: list[Univariate]
-
-    @classmethod
-    def of(cls, density: Density) -> "Marginals":
-        return cls([density.marginal(j) for j in range(density.n_targets)])
-
-    @property
-    def width(self) -> int:
-        return self.each[0].width
-
-    def __len__(self) -> int:
-        return len(self.each[0])
-
-    def take(self, rows: Rows) -> "Marginals":
-        return Marginals([marginal.take(rows) for marginal in self.each])
 
 
 @dataclass
@@ -89,8 +68,8 @@ class Chunks:
 
         def build(rows: Rows) -> Univariate:
             if isinstance(rows, slice) and rows in self.spans:
-                return self.chunk(rows).each[target]
-            return self.take(rows).each[target]
+                return self.chunk(rows).marginal(target)
+            return self.take(rows).marginal(target)
 
         return Chunks(build, self.n, self.floats_per_row, self.scratch)
 

@@ -83,9 +83,10 @@ class Distribution(RowWise):
             return np.where(lower < upper, density.log_mass(lower, upper), density.logpdf(lower))
 
         lower, upper = numbers(y, "y"), numbers(y_upper, "y_upper")
-        if lower.shape == upper.shape and (upper < lower).any():
+        scores = self._jointly(query, lower, upper)
+        if (upper < lower).any():
             raise ValueError("y_upper must not be below y.")
-        return self._jointly(query, lower, upper)
+        return scores
 
     def pit(self, y: ArrayLike, random_state: Seed = 0) -> Floats:
         """The CDF at y, drawn evenly from its jump at a mass: uniform if the model is right."""
@@ -217,10 +218,8 @@ class Distribution(RowWise):
         """
 
         def split(density: Any) -> Floats:
-            weights, members = density.members()
-            each = [members.marginal(j) for j in range(self.n_targets)]
-            moments = np.array([[u.mean(), u.central_moment(2)] for u in each])
-            means, variances = moments.reshape(len(each), 2, len(weights), -1).transpose(1, 3, 0, 2)
+            weights, moments = density.member_moments()
+            means, variances = moments.swapaxes(0, 1)
             doubt = (means - (means @ weights)[..., None]) ** 2 @ weights
             return np.stack([variances @ weights, doubt], axis=1)
 
@@ -250,13 +249,11 @@ class Distribution(RowWise):
             ].T
             return Region(level, size, lambda y: self.logpdf(y) >= level)
 
-        level, size, found = given.copy(), np.empty(len(self)), []
+        level, size, found = np.empty(len(self)), np.empty(len(self)), []
 
         def work(density: Univariate, rows: slice) -> None:
-            profile = regions.Profile(density)
-            if is_coverage:
-                level[rows] = profile.level(given[rows])
-            own = profile.intervals(level[rows])
+            profile = regions.Profile(density, binned=is_coverage)
+            level[rows], own = (profile.covering if is_coverage else profile.above)(given[rows])
             size[rows] = np.nansum(own[..., 1] - own[..., 0] + density.step, axis=1)
             found.append((rows, own))
 

@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from condflow.numerics.arrays import Floats
-from condflow.numerics.quadrature import NODES, TOLERANCE, Index, Panels, apply_rule, integrate
+from condflow.numerics.quadrature import (
+    NODES,
+    TOLERANCE,
+    Index,
+    Measure,
+    Panels,
+    apply_rule,
+    integrate,
+)
 
 if TYPE_CHECKING:
     from condflow.densities.base import Univariate
@@ -19,7 +27,7 @@ INNER = np.array([-6.0, -4.2, -2.8, -1.7, -0.8, 0.0, 0.8, 1.7, 2.8, 4.2, 6.0])[:
 OUTER = np.array([6.0, 8.0, 11.0, 15.0, 20.0, 26.0])[:, None]
 OUTER_MASS = 1e-9  # beyond INNER, on each side
 LARGEST = 1e150
-PANEL_VALUES = 40  # what a row counts for in a block of work: panels are split for only a few
+PANEL_VALUES = 4  # what a row counts for in a block of work; `integrate` has blocks of its own
 RUN = 3 * len(NODES) - 1  # cells of a grid that one panel sums exactly
 
 
@@ -89,8 +97,14 @@ class _Axis:
         y = np.clip(centre + (rising - falling), *np.nextafter([low, high], [high, low]))
         return y, (end - start) * (rising + falling)
 
-    def split(self, low: Floats, high: Floats, rows: Index) -> Floats:
-        return self.density.snap(self._warp(low, high, rows, np.array(0.5))[0])
+    def integrate(
+        self, measure: Measure, edges: Floats, rows: Index, scale: Floats | float = 0.0
+    ) -> tuple[Floats, Floats]:
+        def split(low: Floats, high: Floats, rows: Index) -> Floats:
+            return self.density.snap(self._warp(low, high, rows, np.array(0.5))[0])
+
+        width = self.density.width * (3 if self.density.step else 1)
+        return integrate(measure, edges, rows, width=width, scale=scale, split=split)
 
     def points(self, low: Floats, high: Floats, rows: Index) -> tuple[Floats, Floats]:
         """The rule's nodes (Q, P, m) in each panel, and the length that each stands for."""
@@ -132,20 +146,21 @@ def _flat(f: Callable[[Floats], Any], y: Floats) -> Floats:
 
 
 def _by_node(terms: Floats) -> Floats:
-    return terms.reshape(len(NODES), 3, *terms.shape[1:]).sum(axis=1)
+    return terms.reshape(len(NODES), -1, *terms.shape[1:]).sum(axis=1)
 
 
 def _sum_short(short: Floats, terms: Floats, long: Panels) -> Panels:
     return Panels(np.where(short, terms.sum(axis=0), long.integral), np.where(short, 0, long.error))
 
 
-def _checked(weights: Floats, terms: Floats, values: Floats, mass: Floats) -> Panels:
-    """Rescales each panel to its known mass. Mass that the nodes missed counts as error."""
-    found = apply_rule(weights).integral
-    integral, error = apply_rule(terms)
-    error = error + np.abs(found - mass) * np.abs(values).max(axis=0)
-    average = np.where(found > 0, integral / found, values[len(values) // 2])
-    return Panels(np.where(mass > 0, average * mass, 0.0), np.where(mass > 0, error, 0.0))
+def _checked(weights: Floats, values: Floats, mass: Floats) -> Panels:
+    """Each panel's known mass times its average value. Mass that the nodes missed is an error."""
+    found = apply_rule(_by_node(weights)).integral
+    middle = values[len(values) // 2]
+    offset, error = apply_rule(_by_node(weights * (values - middle)))
+    integral = mass * (middle + np.where(found > 0, offset / found, 0.0))
+    error += np.abs(found - mass) * np.ptp(values, axis=0)
+    return Panels(np.where(mass > 0, integral, 0.0), np.where(mass > 0, error, 0.0))
 
 
 def expect(
@@ -159,22 +174,21 @@ def expect(
     axis = _Axis(density)
 
     def values_at(y: Floats, weights: Floats, rows: Index) -> Floats:
-        return np.where(weights > 0, _flat(lambda y: f(y, rows), y), 0.0)
+        values = _flat(lambda y: f(y, rows), y)
+        return np.where((weights > 0) | np.isfinite(values), values, 0.0)
 
     def measure_points(low: Floats, high: Floats, rows: Index) -> Panels:
         own, (y, lengths) = density.take(rows), axis.points(low, high, rows)
         weights = np.exp(_flat(own.logpdf, y)) * lengths
         values = values_at(y, weights, rows)
-        return _checked(weights, weights * values, values, own.mass(low, own.below(high)))
+        return _checked(weights, values, own.mass(low, own.below(high)))
 
     def measure_cells(low: Floats, high: Floats, rows: Index) -> Panels:
         own, (cells, weights, short) = density.take(rows), axis.cells(low, high, rows)
         cdf, sf = _flat(own.tails, cells)
         weights[1:] *= np.where(cdf[1:] < 0.5, np.diff(cdf, axis=0), -np.diff(sf, axis=0))
         values = values_at(cells, weights, rows)
-        terms = weights * values
-        long = _checked(_by_node(weights), _by_node(terms), values, own.mass(low, high))
-        return _sum_short(short, terms, long)
+        return _sum_short(short, weights * values, _checked(weights, values, own.mass(low, high)))
 
     def over(scores: Floats, rows: Index, scale: Floats) -> tuple[Floats, Floats]:
         measure = measure_cells if density.step else measure_points
@@ -182,7 +196,7 @@ def expect(
         if density.step and scores is not INNER:  # the body's runs reach past its quantiles
             body = axis.edges(INNER, axis.rows, marks)[:, rows]
             edges = np.maximum(edges, body[-1]) if scores[0] > 0 else np.minimum(edges, body[0])
-        return integrate(measure, edges, rows, scale=scale, split=axis.split)
+        return axis.integrate(measure, edges, rows, scale)
 
     atoms = _atoms(density)
     marks = np.concatenate([per_row(lower, upper, breaks, len(density)), atoms])
@@ -221,4 +235,4 @@ def crps(density: "Univariate", observed: Floats) -> Floats:
 
     marks = np.concatenate([per_row(-np.inf, np.inf, near[None], len(density)), _atoms(density)])
     edges = axis.edges(INNER, axis.rows, marks)
-    return rest + integrate(measure, edges, axis.rows, split=axis.split)[0]
+    return rest + axis.integrate(measure, edges, axis.rows)[0]

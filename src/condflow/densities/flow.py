@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import ndtri
 
-from condflow.densities.base import Density, Joint, Rows, log_average
+from condflow.densities.base import N_POINTS, Density, Joint, Marginals, Rows, log_average
 from condflow.densities.blend import Blend, choose
 from condflow.densities.expectations import (
     INNER,
@@ -18,7 +18,7 @@ from condflow.densities.expectations import (
 )
 from condflow.flows import Chain, spline
 from condflow.numerics.arrays import Floats, normal_logpdf
-from condflow.numerics.quadrature import NODES, Index, Panels, apply_rule, integrate
+from condflow.numerics.quadrature import NODES, Index, Panels, apply_rule, integrate, sobol_points
 
 MEMBER_TOLERANCE = 2.5e-5
 
@@ -112,6 +112,7 @@ class FlowDensity(_Members, Blend):
         weights, flat = self.members()
         # A member's error counts only for its share, and the members' errors partly cancel.
         tolerances = np.repeat(MEMBER_TOLERANCE / np.maximum(weights, 0.1), self.n)
+        knots = flat._knots()
         marks = per_row(lower, upper, breaks, self.n)
         marks = self._scores(marks)[0].reshape(len(marks), -1)
 
@@ -128,7 +129,7 @@ class FlowDensity(_Members, Blend):
         def over(scores: Floats, columns: Index, scale: Floats) -> tuple[Floats, Floats]:
             own = marks[:, columns]
             breaks = own[2:]
-            if scores is INNER and len(knots := flat._knots()):
+            if scores is INNER and len(knots):
                 scores, breaks = INNER[[0, -1]], np.concatenate([breaks, knots])
             edges = cut(np.broadcast_to(scores, (len(scores), len(columns))), breaks, *own[:2])
             return integrate(measure, edges, columns, scale=scale, tolerance=tolerances[columns])
@@ -149,3 +150,8 @@ class JointFlowDensity(_Members, Joint):
 
     def draw(self, uniforms: Floats) -> Floats:
         return np.moveaxis(self._draw(uniforms), 0, -1)
+
+    def members(self) -> tuple[Floats, Marginals]:
+        z = ndtri(sobol_points(N_POINTS, self.n_targets)).T[..., None, None]
+        points = self.chain.inverse(self.params, z).reshape(self.n_targets, N_POINTS, -1)
+        return np.exp(self.log_weights[:, 0]), Marginals([self._through(own) for own in points])

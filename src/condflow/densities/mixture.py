@@ -11,7 +11,7 @@ from condflow.densities.base import Density, Joint, Rows, log_average
 from condflow.densities.blend import Blend, choose
 from condflow.numerics.arrays import LOG_SQRT_2PI, Floats, normal_logpdf
 
-MAX_PAIRED = 256  # with more components, quadrature is cheaper than a sum over their pairs
+MAX_PAIRED = 96  # with more components, quadrature is cheaper than a sum over their pairs
 
 
 def gaussian_mixture(

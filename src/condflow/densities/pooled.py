@@ -47,6 +47,15 @@ class _Population(Density):
     def logpdf(self, y: Floats) -> Floats:
         return self._log_average("logpdf", y)
 
+    def member_moments(self) -> tuple[Floats, Floats]:
+        """Each member is pooled on its own."""
+        weights, first = self.chunks.first.member_moments()
+        values = PANEL_VALUES if self.n_targets == 1 else N_POINTS
+        each = self._by_row(lambda block: block.member_moments()[1], values, *first.shape[1:])
+        pooled = np.tensordot(self.weights, each, axes=1)
+        pooled[1] += np.tensordot(self.weights, (each[:, 0] - pooled[0]) ** 2, axes=1)
+        return weights, np.repeat(pooled[None], self.n, axis=0)
+
     def draw(self, uniforms: Floats) -> Floats:
         """The last uniform number picks a row, and what is left of it a component there."""
         flat = uniforms.reshape(-1, uniforms.shape[-1]).copy()
@@ -122,11 +131,17 @@ class Pooled(_Population, Univariate):
         return np.repeat(lacks.any(axis=0)[:, None], self.n, axis=1)
 
     @cached_property
-    def _mean(self) -> float:
-        return float(self.weights @ self._by_row(lambda block: block.mean(), PANEL_VALUES))
+    def _means(self) -> Floats:
+        return self._by_row(lambda block: block.mean(), PANEL_VALUES)
 
     def mean(self) -> Floats:
-        return np.full(self.n, self._mean)
+        return np.full(self.n, self.weights @ self._means)
+
+    def central_moment(self, order: int) -> Floats:
+        if order != 2 or not np.isfinite(self._means).all():
+            return super().central_moment(order)
+        within = self._by_row(lambda block: block.central_moment(2), PANEL_VALUES)
+        return np.full(self.n, self.weights @ (within + (self._means - self.mean()[0]) ** 2))
 
 
 class PooledJoint(_Population, Joint):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _HALF = np.concatenate([np.arange(1, 9) / 4, [2.33, 2.7, 3.2, 4.0, 5.0, 6.5, 8.0]])
 SCORES = np.concatenate([-_HALF[::-1], [0.0], _HALF])[:, None]
 BEYOND = np.array([1, 4, 16, 1e2, 1e4, 1e10, 1e30, 1e100])[:, None]  # times the range of SCORES
-ROUNDS, SPLITS = 8, 16  # the profile gains SPLITS points in each round
+ROUNDS, SPLITS = 8, 12  # the profile gains SPLITS points in each round
 PEAKS, ZOOMS = 3, 10
 ZOOM = np.linspace(-1, 1, 7).reshape(-1, 1, 1)
 LOWEST = -1e300
@@ -63,14 +63,15 @@ def _pick(values: Floats, index: Index) -> Floats:
 class Profile:
     """The log density at ascending points (G, n), close enough to show every rise and fall."""
 
-    def __init__(self, density: "Univariate") -> None:
+    def __init__(self, density: "Univariate", *, binned: bool = True) -> None:
+        """If `binned`, a mass among densities is as high as it would stand in a histogram."""
         self.density = density
-        self.y = self.heights = np.empty((0, len(density)))
+        self.y = self.heights = self.cdf = np.empty((0, len(density)))
         body = np.clip(density.quantile(SCORES), -1e150, 1e150)
+        bin_width = np.ptp(body[np.abs(SCORES[:, 0]) == 2.33], axis=0) / 100  # of the central 98%
+        self.lift = -np.log(np.maximum(bin_width, 1e-30)) * binned
         self._add(body)
         self.floor = np.where(self.heights > LOWEST, self.heights, np.inf).min(axis=0)
-        # A mass is as high as it would stand in a histogram with 100 bins over the central 98%.
-        self.bin_width = np.ptp(body[np.abs(SCORES[:, 0]) == 2.33], axis=0) / 100
 
         ends = np.clip(density.quantile(np.array([[-np.inf], [np.inf]])), -1e300, 1e300)
         jumps = np.concatenate([ends, np.reshape(density.atoms, (-1, 1)) + np.zeros(len(density))])
@@ -85,35 +86,37 @@ class Profile:
     def _height(self, y: Floats, density: "Univariate") -> Floats:
         return np.fmax(density.logpdf(density.snap(y)), LOWEST)
 
-    def _add(self, y: Floats) -> Index:
+    def _add(self, y: Floats) -> None:
         y = self.density.snap(y)
-        heights = np.concatenate([self.heights, self._height(y, self.density)])
-        y = np.concatenate([self.y, y])
-        order = np.argsort(y, axis=0, kind="stable")
-        self.y, self.heights = _pick(y, order), _pick(heights, order)
-        return order
+        added = np.stack([y, self._height(y, self.density), self.density.tails(y)[0]])
+        added[1] += self.lift * np.isin(y, self.density.atoms)
+        table = np.concatenate([[self.y, self.heights, self.cdf], added], axis=1)
+        order = np.argsort(table[:1], axis=1, kind="stable")
+        self.y, self.heights, self.cdf = np.take_along_axis(table, order, axis=1)
 
     def _apart(self, low: Floats, high: Floats) -> np.ndarray:
         """Whether any value lies between two points."""
         return np.nextafter(low + 1.5 * self.density.step, np.inf) < high
 
-    def _refine(self) -> None:
-        """Splits the gaps whose mass is furthest from what their ends suggest."""
-        cdf = self.density.tails(self.y)[0]
+    def _refine(self, level: Floats | None = None) -> None:
+        """Splits the gaps whose mass is furthest from what their ends suggest.
+
+        Given a level, it prefers those near it, where a small rise or fall changes the region.
+        """
         for _ in range(ROUNDS):
             low, high, pdf = self.y[:-1], self.y[1:], np.exp(self.heights)
-            suggested = (pdf[:-1] + pdf[1:]) / 2 * (high - low) / (self.density.step or 1)
-            mass = np.diff(cdf, axis=0)
-            surprise = np.where(self._apart(low, high) & (mass > 1e-13), abs(suggested - mass), -1)
+            mass, length = np.diff(self.cdf, axis=0), (high - low) / (self.density.step or 1)
+            surprise = np.abs((pdf[:-1] + pdf[1:]) / 2 * length - mass)
+            if level is not None:
+                distance = np.abs(np.log(mass / length) - level)
+                surprise = (np.minimum(surprise, mass) + 0.02 * mass) / (0.05 + distance)
+            surprise = np.where(self._apart(low, high) & (mass > 1e-13), surprise, -1)
             worst = np.argpartition(surprise, -SPLITS, axis=0)[-SPLITS:]
-            middle = self.density.snap(_pick(low, worst) / 2 + _pick(high, worst) / 2)
-            cdf = _pick(np.concatenate([cdf, self.density.tails(middle)[0]]), self._add(middle))
+            self._add(_pick(low, worst) / 2 + _pick(high, worst) / 2)
 
     def _peaks(self) -> Floats:
         """The tops of the highest few hills."""
-        y, heights = self.y, self.heights
-        if not self.density.step:
-            heights = np.where(self.density.has_mass(y), LOWEST, heights)
+        y, heights = self.y, np.where(np.isin(self.y, self.density.atoms), LOWEST, self.heights)
         top = (heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:])
         ranked = np.argpartition(np.where(top, heights[1:-1], -np.inf), -PEAKS, axis=0)
         best = _pick(y[1:-1], ranked[-PEAKS:])
@@ -129,12 +132,6 @@ class Profile:
             best, side = _pick(tried, index[None])[0], ZOOM[index, 0, 0]
             left, right = np.where(side > 0, right, left) / 3, np.where(side < 0, left, right) / 3
         return best
-
-    def weigh_masses(self) -> None:
-        """Puts isolated masses on the scale of the density around them."""
-        if self.density.atoms and not self.density.step:
-            raised = self.heights - np.log(np.maximum(self.bin_width, 1e-30))
-            self.heights = np.where(self.density.has_mass(self.y), raised, self.heights)
 
     def _crossings(self, inside: Floats, outside: Floats, level: Floats, rows: Index) -> Floats:
         """The last value at or above the level, on the way from inside to outside."""
@@ -169,9 +166,18 @@ class Profile:
         ends = self._crossings(inside, outside, level[owners], rows[owners])
         return ends.reshape(-1, 2).T, owners[::2]
 
-    def level(self, coverage: Floats) -> Floats:
-        """The highest level whose region holds at least this probability."""
-        self.weigh_masses()
+    def _bracket(self, coverage: Floats) -> tuple[Floats, Floats]:
+        """A gap lies in a region if both of its ends do, and outside if neither does."""
+        heights = np.sort([self.heights[:-1].T, self.heights[1:].T], axis=0)
+        order = np.argsort(-heights)
+        held = np.cumsum(np.take_along_axis(np.diff(self.cdf.T)[None], order, -1), axis=-1)
+        last = (held[..., :-1] < coverage[:, None]).sum(axis=-1, keepdims=True)
+        low, high = np.take_along_axis(heights, np.take_along_axis(order, last, -1), -1)[..., 0]
+        return np.maximum(low, self.floor - 1), np.maximum(high, self.floor) + 1e-6
+
+    def covering(self, coverage: Floats) -> tuple[Floats, Floats]:
+        """The highest level whose region holds at least this probability, and its intervals."""
+        self._refine(np.mean(self._bracket(coverage), axis=0))
 
         def surplus(level: Floats, rows: Index) -> Floats:
             (low, high), owners = self._ends(level, rows)
@@ -179,12 +185,18 @@ class Profile:
             mass = own.mass(own.below(low[None]), high[None])[0] if len(owners) else low
             return np.bincount(owners, mass, len(rows)) - coverage[rows]
 
-        bracket = self.floor - 1, self.heights.max(axis=0) + 1e-6
-        found = _find_root(surplus, bracket, (np.arange(len(coverage)),), xatol=1e-9, fatol=1e-8)
+        bracket = self._bracket(coverage)
+        found = _find_root(surplus, bracket, (np.arange(len(coverage)),), xatol=1e-10, fatol=1e-8)
         level = np.where(np.abs(found.f_x) <= 1e-8, found.x, found.bracket[0])
-        return np.where(coverage < 1, level, -np.inf)
+        level = np.where(coverage < 1, level, -np.inf)
+        return level, self._intervals(level)
 
-    def intervals(self, level: Floats) -> Floats:
+    def above(self, level: Floats) -> tuple[Floats, Floats]:
+        """This level, and the intervals of its region."""
+        self._refine(level)
+        return level, self._intervals(level)
+
+    def _intervals(self, level: Floats) -> Floats:
         """Shape (n, k, 2), padded with NaN."""
         ends, owners = self._ends(level, np.arange(len(level)))
         places = np.arange(len(owners)) - np.searchsorted(owners, owners)
@@ -198,7 +210,6 @@ class Profile:
 
 def mode(density: "Univariate") -> Floats:
     profile = Profile(density)
-    profile.weigh_masses()
     return _pick(profile.y, profile.heights.argmax(axis=0)[None])[0]
 
 

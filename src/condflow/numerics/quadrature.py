@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from condflow.numerics.arrays import Floats
+from condflow.numerics.parallel import BLOCK, slices
 
 Index = NDArray[np.intp]
 
@@ -33,6 +34,9 @@ class Panels(NamedTuple):
     error: Floats
 
 
+Measure = Callable[[Floats, Floats, Index], Panels]
+
+
 def apply_rule(values: Floats) -> Panels:
     """The mean over each panel of a function with these values at `NODES`."""
     results = (_RULES @ values.reshape(len(NODES), -1)).reshape(-1, *values.shape[1:])
@@ -44,10 +48,11 @@ def apply_rule(values: Floats) -> Panels:
 
 
 def integrate(
-    measure: Callable[[Floats, Floats, Index], Panels],
+    measure: Measure,
     edges: Floats,
     columns: Index,
     *,
+    width: int = 1,
     scale: Floats | float = 0.0,
     tolerance: Floats | float = TOLERANCE,
     split: Callable[[Floats, Floats, Index], Floats] = lambda low, high, _: (low + high) / 2,
@@ -55,7 +60,8 @@ def integrate(
     """Integrals over the panels between `edges` (P + 1, m), and the magnitude of each.
 
     `measure(low, high, columns)` estimates panels of shape (P, m). Panels are split until their
-    errors are small beside their function's magnitude, which starts at `scale`.
+    errors are small beside their function's magnitude, which starts at `scale`. `width` is how
+    many numbers `measure` works on for each node.
     """
     n = len(columns)
     low, high, owners = edges[:-1], edges[1:], np.arange(n)
@@ -63,8 +69,10 @@ def integrate(
         low, high, owners = low[filled][None], high[filled][None], np.nonzero(filled)[1]
     total, magnitude = np.zeros(n), np.zeros(n) + scale
     for depth in range(MAX_DEPTH + 1 if len(owners) else 0):
-        integral, error = measure(low, high, columns[owners])
-        size = np.abs(integral)
+        parts = slices(len(owners), BLOCK // (len(NODES) * len(low) * width))
+        blocks = [measure(low[:, at], high[:, at], columns[owners[at]]) for at in parts]
+        integral, error = np.concatenate(blocks, axis=-1)
+        size = np.fmax(np.abs(integral) - error, 0.0)  # a wild estimate must not excuse others
         allowed = tolerance * (magnitude + np.bincount(owners, size.sum(axis=0), n))
         rough = error > allowed[owners]
         crowded = np.bincount(owners, rough.sum(axis=0), n) > MAX_PANELS

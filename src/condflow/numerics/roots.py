@@ -9,7 +9,7 @@ from condflow.numerics.quadrature import Index
 
 MAX_STEPS = 200
 NEAR = 1e-5  # from a residual below this, one Newton step can be trusted unseen
-EXACT = 1e-11
+EXACT = 1e-10
 
 Residual = Callable[[Floats, Floats, Index | None], tuple[Floats, Floats]]
 
@@ -33,7 +33,7 @@ def invert(residual: Residual, goal: Floats, low: Floats, high: Floats, x: Float
         n_active = np.count_nonzero(active)
         if not n_active:
             break
-        if n_active < active.size // 3 and active.size > 256:
+        if n_active < active.size // 2 and active.size > 256:
             roots.flat[places] = x
             x, goal, low, high, previous, places, active = (
                 part[active][None] for part in (x, goal, low, high, previous, places, active)
@@ -43,11 +43,12 @@ def invert(residual: Residual, goal: Floats, low: Floats, high: Floats, x: Float
         gap, slope = residual(x, goal, columns)
         size = np.abs(gap)
         low, high = np.where(gap < 0, x, low), np.where(gap > 0, x, high)
-        newton = x - gap / slope
-        trusted = (low <= newton) & (newton <= high) & ~(size > 0.7 * previous)
-        following = newton if trusted.all() else np.where(trusted, newton, _midpoint(low, high))
+        following = x - gap / slope
+        trusted = (low <= following) & (following <= high) & ~(size > 0.7 * previous)
+        if (halved := active & ~trusted).any():
+            following[halved] = _midpoint(low[halved], high[halved])
         # Quadratic convergence predicts a next residual of size^3 / previous^2.
-        arrived = trusted & (size < NEAR) & (size**3 < EXACT * previous**2)
+        arrived = trusted & (size < NEAR) & (size * (size / previous) ** 2 < EXACT)
         active &= size > EXACT
         arrived |= following == x
         x = np.where(active, following, x)

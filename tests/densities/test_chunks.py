@@ -1,0 +1,63 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from condflow import Distribution
+from condflow.densities import chunks
+from condflow.densities.mixture import gaussian_mixture
+from tests.densities.examples import flow
+
+
+def counted(density, floats_per_row):
+    """A distribution, and the list of how many rows each of its builds had."""
+    builds = []
+
+    def build(rows):
+        builds.append(len(part := density.take(rows)))
+        return part
+
+    names = ["y", "z"][: density.n_targets]
+    return Distribution(build, len(density), names=names, floats_per_row=floats_per_row), builds
+
+
+def test_rows_are_built_once_if_they_fit():
+    dist, builds = counted(flow(n=30), chunks.CHUNK // 10)
+    assert not builds
+    dist.mean(), dist.ppf(0.3), dist[12:15].cdf(0), dist[29].cdf(0), dist.pool().median()
+    assert builds == [10, 10, 10]
+
+
+def test_rows_are_not_kept_if_they_do_not_fit():
+    dist, builds = counted(flow(n=20), chunks.CHUNK)
+    dist.cdf(0), dist.cdf(0)
+    assert sum(builds) == 40
+
+
+@pytest.mark.parametrize("d", [1, 2])
+@pytest.mark.parametrize("threads", ["1", "3"])
+def test_chunks_and_threads_change_no_answer(d, threads, monkeypatch):
+    density = flow(n=11, d=d)
+    whole, pieces = Distribution.of(density), counted(density, chunks.CHUNK // 3)[0]
+    monkeypatch.setenv("OMP_NUM_THREADS", threads)
+    assert_array_equal(pieces.sample(5, random_state=0), whole.sample(5, random_state=0))
+    assert_allclose(pieces.mean(), whole.mean(), rtol=1e-9)
+    assert_allclose(pieces.hdr().size, whole.hdr().size, rtol=1e-6)
+    assert_allclose(pieces[::-2].marginal(0).median(), whole.marginal(0).median()[::-2])
+
+
+@pytest.mark.parametrize(("n", "k", "grid"), [(1_000_000, 8, 1), (1, 2000, 5000), (50, 2000, 100)])
+def test_memory_stays_bounded(n, k, grid, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+
+    def build(rows):
+        log_weights = np.full((k, len(range(n)[rows])), -np.log(k))
+        return gaussian_mixture(log_weights, np.arange(k)[:, None] / k, np.ones((k, 1)))
+
+    dist = Distribution(build, n, names=["y"], floats_per_row=3 * k)
+    tracemalloc.start()
+    dist.logpdf(np.zeros((grid, 1)))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * n * k * grid / 2, "half of one array of all the components"
