@@ -13,7 +13,7 @@ from condflow.estimators.base import predict_dist
 from condflow.numerics.arrays import Floats
 from condflow.plots.canvas import DOTS, INK, axes_for, bands, few_rows, label, legend, percent
 from condflow.plots.extent import FAINT, Choice, Extent, Limits, one_target, outcomes_of
-from condflow.plots.features import Feature, features_of, find, vary
+from condflow.plots.features import Feature, Features
 
 LEVELS = (0.5, 0.8, 0.95)
 CELLS = 200
@@ -33,15 +33,14 @@ class Sweep:
     def of(
         cls, model: Any, X: Any, y: Any, feature: Choice, row: int | None, target: Choice
     ) -> Self:
-        features = features_of(model, X)
-        j = find(features, feature)
-        varied, shown = vary(X, features, j, row)
+        features = Features.of(model, X)
+        j = features.find(feature)
+        varied, shown = features.vary(j, row)
         joint = predict_dist(model, varied)
         dist, outcomes = one_target(joint, target), None
         if y is not None:
-            every = outcomes_of(joint, y, len(features[j].values))
-            outcomes = every[:, joint.names.index(dist.names[0])]
-        return cls(dist, features[j], shown, outcomes)
+            outcomes = outcomes_of(joint, y, len(features))[:, joint.names.index(dist.names[0])]
+        return cls(dist, features.each[j], shown, outcomes)
 
     @property
     def positions(self) -> Floats:

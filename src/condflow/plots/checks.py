@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import FuncFormatter, PercentFormatter
 from numpy.typing import ArrayLike
 
 from condflow.densities.distribution import Distribution
 from condflow.evaluation.scores import read_targets
 from condflow.numerics.arrays import Floats
-from condflow.plots.canvas import GREY, axes_for, label, legend, literal
+from condflow.plots.canvas import GREY, axes_for, label, legend, literal, percent
 
 CHANCE: dict[str, Any] = {"color": GREY, "alpha": 0.2, "linewidth": 0, "label": "within chance"}
 IDEAL: dict[str, Any] = {"color": GREY, "linewidth": 1, "linestyle": "--"}
@@ -81,7 +81,7 @@ def draw_coverage(ranks: dict[str, Floats], weights: Floats, ax: Axes | None) ->
 def _in_percent(ax: Axes, across: str, up: str) -> Axes:
     ax.set(xlabel=across, ylabel=up)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.yaxis.set_major_formatter(FuncFormatter(lambda share, _: percent(share)))
     legend(ax)
     return ax
 

@@ -1,7 +1,8 @@
 """A table's features as they are drawn, and rows that differ in only one of them."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -9,10 +10,12 @@ from matplotlib import dates
 from matplotlib.axes import Axes
 
 from condflow.numerics.arrays import Floats
-from condflow.plots.canvas import label, literal
-from condflow.tables.schema import Column, Schema
-from condflow.tables.values import locate
+from condflow.plots.canvas import label, literal, number, tilt
+from condflow.tables.cells import open_table
+from condflow.tables.schema import UNSEEN, Column, Schema
+from condflow.tables.values import listing, locate
 
+NEW = "(new category)"  # a model reads all that it has not seen as one
 MAX_CATEGORIES = 20
 MAX_POINTS = 150
 OUTLYING = 0.005  # the share of rows at either end that may lie too far out to draw
@@ -28,8 +31,10 @@ class Feature:
     levels: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, name: str, column: Column, values: Floats) -> "Feature":
+    def of(cls, name: str, column: Column, values: Floats) -> Self:
         levels = ("false", "true") if column.kind == "boolean" else column.levels
+        if column.kind == "category" and (unseen := values == UNSEEN).any():
+            values, levels = np.where(unseen, len(levels), values), (*levels, NEW)
         return cls(name, column.kind, values, levels)
 
     def text(self, value: float, digits: int = 6) -> str:
@@ -40,8 +45,9 @@ class Feature:
         if self.kind == "date":
             moment = str(np.datetime64(round(value * 1440), "m"))
             return moment.replace("T", " ").removesuffix(" 00:00")
-        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.{digits}g}"
+        return number(value, digits)
 
+    @cached_property
     def typical_row(self) -> int:
         """One that holds the median, or the commonest category."""
         known = np.flatnonzero(~np.isnan(self.values))
@@ -79,9 +85,7 @@ class Feature:
         ax.set_xlabel(literal(self.name))
         if self.levels:
             names = [literal(self.text(value), 20) for value in shown]
-            crowded = len(names) * max(map(len, names)) > 45
-            tilt = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-            ax.set_xticks(range(len(names)), names, **tilt)
+            ax.set_xticks(range(len(names)), names, **tilt(names))
         elif self.kind == "date":
             ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=8))
             ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
@@ -89,43 +93,50 @@ class Feature:
             label(ax.xaxis, self.name, step=float((shown % 1 == 0).all()))
 
 
-def features_of(model: Any, X: Any) -> list[Feature]:
-    """Every column of X. A bare array takes its names from the model, if that has them."""
-    schema = Schema.infer(X)
-    names = [column.name for column in schema.columns]
-    known = getattr(model, "feature_names_in_", getattr(model, "feature_names", ()))
-    if not schema.named and len(known) == len(names):
-        names = list(known)
-    return [*map(Feature.of, names, schema.columns, schema.read(X).T)]
+@dataclass(frozen=True)
+class Features:
+    """The columns of X that a model reads. New tables are made of X's own cells, so that types,
+    time zones and categories stay what they were."""
 
+    table: Any  # a Narwhals frame or an array
+    each: list[Feature]
 
-def find(features: list[Feature], wanted: int | str | None) -> int:
-    names = [feature.name for feature in features]
-    if isinstance(wanted, str):
-        return locate([wanted], names)[0]
-    if wanted is None and len(names) == 1:
-        return 0
-    if wanted is None or not -len(names) <= wanted < len(names):
-        raise ValueError(f"Choose a feature by its name, or by a position below {len(names)}.")
-    return wanted % len(names)
+    @classmethod
+    def of(cls, model: Any, X: Any) -> Self:
+        table: Any = nw.from_native(X, eager_only=True, pass_through=True)
+        if not isinstance(table, nw.DataFrame):
+            table = X = np.asarray(X, dtype=object if isinstance(X, list) else None)
+        schema = getattr(model, "schema_", None) or Schema.infer(X)
+        values, names = schema.read(X), [column.name for column in schema.columns]
+        if not schema.named and len(getattr(model, "feature_names", ())) == len(names):
+            names = list(model.feature_names)  # a simulator's
+        if schema.named and (given := open_table(X)).named:
+            table = table[:, locate(names, given.names)]
+        return cls(table, [*map(Feature.of, names, schema.columns, values.T)])
 
+    def __len__(self) -> int:
+        return len(self.table)
 
-def vary(X: Any, features: list[Feature], j: int, row: int | None) -> tuple[Any, Floats]:
-    """A table like X in which only feature j changes, and the values that it takes.
+    def find(self, wanted: int | str | None) -> int:
+        names = [feature.name for feature in self.each]
+        if isinstance(wanted, str):
+            return locate([wanted], names)[0]
+        if wanted is None and len(names) == 1:
+            return 0
+        if wanted is None or not -len(names) <= wanted < len(names):
+            raise ValueError(f"Choose one of the features with feature=: {listing(names)}.")
+        return wanted % len(names)
 
-    Every cell is copied from X, so that types, time zones and categories stay what they were.
-    """
-    n, rows = len(features[j].values), features[j].spread_rows()
-    if row is not None and not -n <= row < n:
-        raise ValueError(f"row must be a position among the {n:,} rows of X, not {row}.")
-    fixed = [feature.typical_row() if row is None else row % n for feature in features]
-    sources = np.tile(fixed, (len(rows), 1))
-    sources[:, j] = rows
-    table = nw.from_native(X, eager_only=True, pass_through=True)
-    if isinstance(table, nw.DataFrame):
-        columns = (column[own] for column, own in zip(table.iter_columns(), sources.T, strict=True))
-        varied = table[rows].with_columns(columns).to_native()
-    else:
-        array = np.asarray(X, dtype=object if isinstance(X, list) else None)
-        varied = np.take_along_axis(array, sources, axis=0)
-    return varied, features[j].values[rows]
+    def vary(self, j: int, row: int | None) -> tuple[Any, Floats]:
+        """A table in which only feature j changes, and the values that it takes."""
+        if row is not None and not -len(self) <= row < len(self):
+            raise ValueError(f"row must be a position among the {len(self):,} rows, not {row}.")
+        rows = self.each[j].spread_rows()
+        fixed = [feature.typical_row if row is None else row % len(self) for feature in self.each]
+        sources = np.tile(fixed, (len(rows), 1))
+        sources[:, j] = rows
+        if isinstance(self.table, np.ndarray):
+            return np.take_along_axis(self.table, sources, axis=0), self.each[j].values[rows]
+        columns = zip(self.table.iter_columns(), sources.T, strict=True)
+        varied = self.table[rows].with_columns(column[own] for column, own in columns)
+        return varied.to_native(), self.each[j].values[rows]
