@@ -17,6 +17,7 @@ from condflow.numerics.quadrature import Index, sobol_points
 Rows = Index | slice
 
 N_POINTS = 2048  # Sobol points for each row of a joint density
+JOINT_VALUES = 64  # what such a row counts for in a block of work; the points have their own
 FAR = np.array([[1e30], [1e60]])  # where the tails have settled into their final shape
 INDEX_MARGIN = 0.01  # more than a logarithmic factor adds to the slope out there
 
@@ -192,8 +193,14 @@ class Joint(Density):
     def points(self) -> Floats:
         """Equally likely values, of shape (N_POINTS, n, d)."""
         uniforms = sobol_points(N_POINTS, self.n_targets + 1)[:, None]
-        parts = slices(len(self), BLOCK // (N_POINTS * self.n_targets))
-        return np.concatenate([self.take(part).draw(uniforms) for part in parts], axis=1)
+        parts = slices(N_POINTS, BLOCK // (4 * len(self) * self.n_targets))
+        return np.concatenate([self.draw(uniforms[part]) for part in parts])
+
+    @cached_property
+    def heights(self) -> Floats:
+        """The log density at the points."""
+        parts = slices(N_POINTS, BLOCK // (4 * len(self) * self.width))
+        return np.concatenate([self.logpdf(self.points[part]) for part in parts])
 
     @staticmethod
     def _through(points: Floats) -> Univariate:
@@ -214,7 +221,7 @@ class Joint(Density):
         return scatter * gain[:, :, None] * gain[:, None]
 
     def entropy(self) -> Floats:
-        return -self.logpdf(self.points).mean(axis=0)
+        return -self.heights.mean(axis=0)
 
     def mode(self) -> Floats:
         return regions.joint_mode(self)

@@ -1,9 +1,10 @@
 """The rows of a distribution, built when they are needed and worked on in blocks."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -77,7 +78,7 @@ class Chunks:
         self,
         work: Callable[[Any, slice], Result],
         values: int,
-        combine: Callable[[list[Result]], Result] = lambda _: cast(Result, None),
+        combine: Callable[[list[Result]], Result] = lambda results: results[0],
     ) -> Result:
         """Combines `work(block, its rows)`, which evaluates about so many values of each row."""
 
@@ -88,7 +89,8 @@ class Chunks:
             def in_block(part: slice) -> Result:
                 rows = slice(span.start + part.start, span.start + part.stop)
                 with np.errstate(all="ignore"):
-                    return work(density if len(parts) == 1 else density.take(part), rows)
+                    # A copy, so that what the block caches does not pile up in the kept chunk.
+                    return work(copy(density) if len(parts) == 1 else density.take(part), rows)
 
             return combine(spread(in_block, parts))
 

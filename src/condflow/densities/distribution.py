@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from condflow.densities import regions
-from condflow.densities.base import N_POINTS, Joint, Univariate
+from condflow.densities.base import JOINT_VALUES, Joint, Univariate
 from condflow.densities.expectations import PANEL_VALUES
 from condflow.densities.pooled import Pooled, PooledJoint
 from condflow.densities.queries import RowWise, numbers, probabilities
@@ -147,7 +147,7 @@ class Distribution(RowWise):
         return self._each(lambda u: u.standard_moment(4), values=PANEL_VALUES) - 3
 
     def _summary(self, query: Callable[[Any], Floats], *shape: int) -> Floats:
-        values = PROFILE_VALUES if self.n_targets == 1 else N_POINTS
+        values = PROFILE_VALUES if self.n_targets == 1 else JOINT_VALUES
         return self._chunks.gather(query, values=values, shape=shape)[0]
 
     def cov(self) -> Floats:
@@ -186,7 +186,7 @@ class Distribution(RowWise):
                 return density.expect(integrand)
             return integrand(density.points, slice(None)).mean(axis=0)
 
-        values = PANEL_VALUES if self.n_targets == 1 else N_POINTS
+        values = PANEL_VALUES if self.n_targets == 1 else JOINT_VALUES
         return self._chunks.gather(query, *by_row, values=values)[0]
 
     def crps(self, y: ArrayLike) -> Floats:
@@ -240,13 +240,13 @@ class Distribution(RowWise):
         if self.n_targets > 1:
 
             def measure(density: Joint, own: Floats) -> Floats:
-                heights = density.logpdf(density.points)
+                heights = density.heights
                 level = regions.joint_level(heights, own[0]) if is_coverage else own[0]
                 return np.stack([level, regions.joint_size(heights, level)], axis=-1)
 
-            level, size = self._chunks.gather(measure, given[None], values=N_POINTS, shape=(2,))[
-                0
-            ].T
+            level, size = self._chunks.gather(
+                measure, given[None], values=JOINT_VALUES, shape=(2,)
+            )[0].T
             return Region(level, size, lambda y: self.logpdf(y) >= level)
 
         level, size, found = np.empty(len(self)), np.empty(len(self)), []
@@ -270,7 +270,7 @@ class Distribution(RowWise):
             self._broadcast([values], ())
             values = values[..., None]
             inside = (intervals[..., 0] - slack <= values) & (values <= intervals[..., 1] + slack)
-            return inside.any(axis=-1)
+            return np.asarray(inside.any(axis=-1))
 
         return Region(level, size, contains, intervals)
 

@@ -27,6 +27,7 @@ INNER = np.array([-6.0, -4.2, -2.8, -1.7, -0.8, 0.0, 0.8, 1.7, 2.8, 4.2, 6.0])[:
 OUTER = np.array([6.0, 8.0, 11.0, 15.0, 20.0, 26.0])[:, None]
 OUTER_MASS = 1e-9  # beyond INNER, on each side
 LARGEST = 1e150
+CHECKED_TOLERANCE = 4e-5  # where each panel's mass is known, the error estimates run high
 PANEL_VALUES = 4  # what a row counts for in a block of work; `integrate` has blocks of its own
 RUN = 3 * len(NODES) - 1  # cells of a grid that one panel sums exactly
 
@@ -98,19 +99,19 @@ class _Axis:
         return y, (end - start) * (rising + falling)
 
     def integrate(
-        self, measure: Measure, edges: Floats, rows: Index, scale: Floats | float = 0.0
+        self, measure: Measure, edges: Floats, rows: Index, **options: Any
     ) -> tuple[Floats, Floats]:
         def split(low: Floats, high: Floats, rows: Index) -> Floats:
             return self.density.snap(self._warp(low, high, rows, np.array(0.5))[0])
 
         width = self.density.width * (3 if self.density.step else 1)
-        return integrate(measure, edges, rows, width=width, scale=scale, split=split)
+        return integrate(measure, edges, rows, width=width, split=split, **options)
 
     def points(self, low: Floats, high: Floats, rows: Index) -> tuple[Floats, Floats]:
         """The rule's nodes (Q, P, m) in each panel, and the length that each stands for."""
         return self._warp(low, high, rows, NODES)
 
-    def cells(self, low: Floats, high: Floats, rows: Index) -> tuple[Floats, Floats, Floats]:
+    def cells(self, low: Floats, high: Floats, rows: Index) -> tuple[Floats, Floats, np.ndarray]:
         """Values (RUN + 1, P, m) of a grid; each one's weight in a panel's sum over (low, high].
 
         A short panel lists `low` and then its cells. A long one integrates the line through its
@@ -121,10 +122,13 @@ class _Axis:
         count = np.rint((high - low) / step)
         short = count <= RUN
         y, lengths = self.points(low + step / 2, high + step / 2, rows)
-        before = self.density.snap(y - step / 2)
-        onward = (y - before) / step
-        around = np.repeat(before, 3, axis=0) + step * (places % 3 - 1)
-        shares = np.stack([0 * onward, 1 - onward, onward], axis=1) * (lengths / step)[:, None]
+        # Far out, one cell's mass is lost in rounding, so there several count as one.
+        stride = step * np.maximum(np.rint(1e-6 * np.abs(y - self.centre[rows]) / step), 1.0)
+        before = self.density.snap(y - stride / 2)
+        onward = (y - before) / stride
+        around = np.stack([before - stride, before, before + stride], axis=1)
+        around = around.reshape(len(places), *low.shape)
+        shares = np.stack([0 * onward, 1 - onward, onward], axis=1) * (lengths / stride)[:, None]
         cells = self.density.snap(np.where(short, low + step * places, around))
         weights = np.where(short, (places > 0) & (places <= count), shares.reshape(around.shape))
         return cells, weights, short
@@ -149,7 +153,7 @@ def _by_node(terms: Floats) -> Floats:
     return terms.reshape(len(NODES), -1, *terms.shape[1:]).sum(axis=1)
 
 
-def _sum_short(short: Floats, terms: Floats, long: Panels) -> Panels:
+def _sum_short(short: np.ndarray, terms: Floats, long: Panels) -> Panels:
     return Panels(np.where(short, terms.sum(axis=0), long.integral), np.where(short, 0, long.error))
 
 
@@ -196,7 +200,7 @@ def expect(
         if density.step and scores is not INNER:  # the body's runs reach past its quantiles
             body = axis.edges(INNER, axis.rows, marks)[:, rows]
             edges = np.maximum(edges, body[-1]) if scores[0] > 0 else np.minimum(edges, body[0])
-        return axis.integrate(measure, edges, rows, scale)
+        return axis.integrate(measure, edges, rows, scale=scale, tolerance=CHECKED_TOLERANCE)
 
     atoms = _atoms(density)
     marks = np.concatenate([per_row(lower, upper, breaks, len(density)), atoms])
@@ -230,7 +234,8 @@ def crps(density: "Univariate", observed: Floats) -> Floats:
         cdf, sf = _flat(density.take(rows).tails, y)
         terms = weights * np.where(low + high < 2 * near[rows], cdf, sf) ** 2
         if step:
-            return _sum_short(short[0], step * terms, apply_rule(_by_node(step * terms)))
+            terms[1:] *= np.diff(y, axis=0)
+            return _sum_short(short[0], terms, apply_rule(_by_node(terms)))
         return apply_rule(terms)
 
     marks = np.concatenate([per_row(-np.inf, np.inf, near[None], len(density)), _atoms(density)])

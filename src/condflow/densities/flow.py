@@ -18,6 +18,7 @@ from condflow.densities.expectations import (
 )
 from condflow.flows import Chain, spline
 from condflow.numerics.arrays import Floats, normal_logpdf
+from condflow.numerics.parallel import BLOCK, slices
 from condflow.numerics.quadrature import NODES, Index, Panels, apply_rule, integrate, sobol_points
 
 MEMBER_TOLERANCE = 2.5e-5
@@ -153,5 +154,7 @@ class JointFlowDensity(_Members, Joint):
 
     def members(self) -> tuple[Floats, Marginals]:
         z = ndtri(sobol_points(N_POINTS, self.n_targets)).T[..., None, None]
-        points = self.chain.inverse(self.params, z).reshape(self.n_targets, N_POINTS, -1)
+        parts = slices(N_POINTS, BLOCK // (4 * self.n * self.width))
+        points = np.concatenate([self.chain.inverse(self.params, z[:, at]) for at in parts], axis=1)
+        points = points.reshape(self.n_targets, N_POINTS, -1)
         return np.exp(self.log_weights[:, 0]), Marginals([self._through(own) for own in points])

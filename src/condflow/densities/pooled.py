@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import ndtri
 
-from condflow.densities.base import N_POINTS, Density, Joint, Rows, Univariate
+from condflow.densities.base import JOINT_VALUES, Density, Joint, Rows, Univariate
 from condflow.densities.blend import choose
 from condflow.densities.chunks import Chunks
 from condflow.densities.expectations import PANEL_VALUES
@@ -50,7 +50,7 @@ class _Population(Density):
     def member_moments(self) -> tuple[Floats, Floats]:
         """Each member is pooled on its own."""
         weights, first = self.chunks.first.member_moments()
-        values = PANEL_VALUES if self.n_targets == 1 else N_POINTS
+        values = PANEL_VALUES if self.n_targets == 1 else JOINT_VALUES
         each = self._by_row(lambda block: block.member_moments()[1], values, *first.shape[1:])
         pooled = np.tensordot(self.weights, each, axes=1)
         pooled[1] += np.tensordot(self.weights, (each[:, 0] - pooled[0]) ** 2, axes=1)
@@ -128,7 +128,7 @@ class Pooled(_Population, Univariate):
 
     def lacks_moment(self, order: float) -> np.ndarray:
         lacks = self._by_row(lambda block: block.lacks_moment(order).T, 2, 2)
-        return np.repeat(lacks.any(axis=0)[:, None], self.n, axis=1)
+        return np.repeat(lacks.max(axis=0)[:, None], self.n, axis=1)
 
     @cached_property
     def _means(self) -> Floats:
@@ -158,7 +158,7 @@ class PooledJoint(_Population, Joint):
             return np.concatenate([means[:, None], block.cov()], axis=1)
 
         d = self.n_targets
-        each = self._by_row(moments, N_POINTS // 8, d + 1, d)
+        each = self._by_row(moments, JOINT_VALUES, d + 1, d)
         offsets = each[:, 0] - self.weights @ each[:, 0]
         each = each[:, 1:] + offsets[:, :, None] * offsets[:, None]
         return np.repeat(np.tensordot(self.weights, each, axes=1)[None], self.n, axis=0)

@@ -227,7 +227,7 @@ def joint_size(heights: Floats, level: Floats) -> Floats:
 def joint_mode(density: "Joint") -> Floats:
     """Climbs from the best of the points, with steps shaped like the density itself."""
     points, rows = density.points, np.arange(len(density))
-    best = points[density.logpdf(points).argmax(axis=0), rows]
+    best = points[density.heights.argmax(axis=0), rows]
     reach = np.full((len(rows), 1), 0.2)
     for batch in points.reshape(-1, 2, 16, *points.shape[1:]):
         steps = reach * (batch[0] - batch[1])

@@ -35,9 +35,8 @@ def invert(residual: Residual, goal: Floats, low: Floats, high: Floats, x: Float
             break
         if n_active < active.size // 2 and active.size > 256:
             roots.flat[places] = x
-            x, goal, low, high, previous, places, active = (
-                part[active][None] for part in (x, goal, low, high, previous, places, active)
-            )
+            x, goal, low, high, previous = np.stack([x, goal, low, high, previous])[:, None, active]
+            places, active = places[None, active], np.ones(x.shape, dtype=bool)
             columns = places[0] % roots.shape[1]
 
         gap, slope = residual(x, goal, columns)
