@@ -11,7 +11,7 @@ from condflow.densities.mixture import gaussian_mixture
 from condflow.estimators.base import DensityEstimator
 from condflow.estimators.kernels import UncensoredEstimator
 from condflow.kernels.kde import choose_bandwidths
-from condflow.kernels.points import Points
+from condflow.kernels.points import Points, dequantized
 from condflow.kernels.smoother import moments
 from condflow.numerics.arrays import Floats, normal_log_mass, normal_logpdf
 from condflow.numerics.centers import cluster_means, distinct_rows
@@ -31,13 +31,14 @@ class LinearBaseline(DensityEstimator):
     """Ridge regression with Gaussian errors of one size, correlated between targets.
 
     The penalty and the errors' size come from held-out rows. Grids, bounds and censoring are fitted
-    by their likelihood, which makes this a Tobit or an ordered probit model where that is called for.
+    by their likelihood, which makes this a Tobit or an ordered probit model where need be.
     """
 
     def __init__(self, *, target: Any = "auto") -> None:
         self.target = target
 
     def _fit(self, train: Examples, validation: Examples | None) -> None:
+        train, validation = dequantized(train), validation and dequantized(validation)
         encoder = Encoder.fit(self.schema_, train.columns, train.weights)
         x, y, weights = _design(encoder, train.columns), train.points, train.weights
         weighted = x.T * weights
@@ -92,7 +93,8 @@ class NoFeaturesBaseline(UncensoredEstimator):
 
         rng, rows = self._rng(), points(train)
         sample = rows.sample(_KDE_ROWS, rng)
-        widths = choose_bandwidths("cv_ml", sample, validation and points(validation), rng)
+        held_out = None if validation is None else points(validation)
+        widths = choose_bandwidths("cv_ml", sample, held_out, rng)
         if widths.size > 1:
             rows = sample
         # Kernels that nearly coincide are merged, which keeps queries quick.

@@ -241,7 +241,7 @@ def _joint_bandwidths(setting: Any, train: Points, rules: tuple[str, ...]) -> Fl
     """One for each feature and then for each target, or None if the setting names a rule."""
     if _is_rule("bandwidth", setting, rules):
         return None
-    pair = setting if np.iterable(setting) else (setting, setting)
+    pair = tuple(setting) if np.iterable(setting) else (setting, setting)
     if len(pair) != 2:
         raise ValueError(f"bandwidth must be a rule, a number or a pair (x, y), not {setting!r}.")
     x = _positive("The features' bandwidth", pair[0], train.x.shape[1])

@@ -195,7 +195,7 @@ def _path_to(model: Any) -> tuple[str, DensityEstimator]:
         return "", model
     if not hasattr(model, "steps") and not hasattr(model, "estimator"):
         raise TypeError(
-            f"{type(model).__name__} is not a condflow estimator, nor a Pipeline or a search of one."
+            f"{type(model).__name__} is not a condflow estimator, or a Pipeline or search of one."
         )
     name, inner = model.steps[-1] if hasattr(model, "steps") else ("estimator", model.estimator)
     prefix, estimator = _path_to(inner)

@@ -52,7 +52,7 @@ def energy_score(
     sample_weight: Weights = None,
     per_row: bool = False,
 ) -> Any:
-    """E|Y - y| - E|Y - Y'| / 2 in Euclidean distance, from draws. For one target, the exact CRPS."""
+    """E|Y - y| - E|Y - Y'| / 2 in Euclidean distance, from draws. For one target, the CRPS."""
     if dist.n_targets == 1:
         return crps(dist, y, sample_weight=sample_weight, per_row=per_row)
     if n_samples < 2:

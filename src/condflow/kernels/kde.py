@@ -1,7 +1,6 @@
 """Bandwidths of the conditional KDE, one for each column, by gradient descent on held-out rows."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import minimize
@@ -13,14 +12,13 @@ from condflow.kernels.points import (
     nearness,
     normal_reference,
     normalize,
-    squared_distances,
     target_kernel,
 )
 from condflow.numerics.arrays import Floats
 
 _MAX_STEPS = 30
 _SPREAD = 1.5  # of a weak prior on how far the features' log bandwidths lie from their mean
-_LEAST_SQUARES_ROWS = 1500  # that criterion is cubic in the rows, so it sees a sample
+_LEAST_SQUARES_ROWS = 1000  # that criterion is cubic in the rows, so it sees a sample
 
 # A loss, its gradient in the logits of the kernels' weights, and in the targets' log bandwidths.
 Loss = tuple[float, Floats, Floats]
@@ -35,8 +33,8 @@ def choose_bandwidths(
     if rule == "normal_reference":
         return reference
     if rule == "cv_ls":
-        train = _spread_over_cells(train.sample(_LEAST_SQUARES_ROWS, rng), rng)
-        validation = validation and _spread_over_cells(validation, rng)
+        train = train.sample(_LEAST_SQUARES_ROWS, rng).untied(rng)
+        validation = validation and validation.untied(rng)
     queries = held_out(train, validation, rng)
     if queries is None:
         return reference
@@ -70,8 +68,7 @@ def held_out_loss(
     loss, gradient, pull = 0.0, np.zeros(len(bandwidths)), np.zeros(len(train))
     for block in queries.blocks(len(train) * len(y_widths)):
         x = block.x / x_widths
-        logits = nearness(x, centers)
-        logits += log_weights
+        logits = nearness(x, centers, log_weights)
         logits[block.groups[:, None] == train.groups] = -np.inf
         part, by_logit, by_width = criterion(block, logits)
         loss += part
@@ -90,7 +87,7 @@ def _log_loss(centers: Floats, widths: Floats) -> Callable[[Points, Floats], Los
         by_width = [-block.weights @ np.vecdot(posterior, slope) for slope in slopes]
         prior -= posterior
         prior *= block.weights[:, None]
-        return block.weights @ (log_total - log_joint), prior, np.array(by_width)
+        return float(block.weights @ (log_total - log_joint)), prior, np.array(by_width)
 
     return criterion
 
@@ -98,7 +95,7 @@ def _log_loss(centers: Floats, widths: Floats) -> Callable[[Points, Floats], Los
 def _squared_error(centers: Floats, widths: Floats) -> Callable[[Points, Floats], Loss]:
     """The integral of p(y | x)^2, less 2 p at the observed y."""
     scaled = centers / widths
-    overlap = np.exp(np.maximum(-0.25 * squared_distances(scaled, scaled), -300))
+    overlap = np.exp(np.maximum(0.5 * nearness(scaled, scaled), -300))
     overlap /= np.prod(2 * np.sqrt(np.pi) * widths)
 
     def criterion(block: Points, logits: Floats) -> Loss:
@@ -116,10 +113,3 @@ def _squared_error(centers: Floats, widths: Floats) -> Callable[[Points, Floats]
         return square - 2 * fit.sum(), by_logit, np.array(by_width) - square
 
     return criterion
-
-
-def _spread_over_cells(points: Points, rng: np.random.Generator) -> Points:
-    """Squared error needs a density, so tied values are moved to random places in their cells."""
-    widths = np.minimum(points.upper - points.lower, 1.0)
-    y = points.y + widths * rng.uniform(-0.5, 0.5, points.y.shape)
-    return replace(points, y=y, lower=y, upper=y)

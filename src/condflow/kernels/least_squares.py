@@ -9,9 +9,9 @@ from scipy.optimize import minimize
 from condflow.kernels.points import (
     BANDWIDTH_LIMITS,
     Points,
+    nearness,
     normal_reference,
     normalize,
-    squared_distances,
     target_kernel,
 )
 from condflow.kernels.smoother import GaussianWindow, Kernels
@@ -28,14 +28,18 @@ def solve(train: Points, centers: Floats, bandwidths: Floats, ridge: float) -> K
     """The kernels at `centers`, which hold x and then y, whose sum best fits p(x, y) / p(x)."""
     k = train.x.shape[1]
     u, v = np.split(centers / bandwidths, [k], axis=1)
+    volume = np.prod(np.sqrt(np.pi) * bandwidths[k:])
+    # Single precision is twice as fast, and will do where the ridge dwarfs its rounding.
+    precision = np.float32 if ridge > 1e-5 * len(u) * volume else np.float64
     gram, moment = np.zeros((len(u), len(u))), np.zeros(len(u))
     for block in train.blocks(len(u) // 4 + 1):
-        roots = np.sqrt(block.weights / train.weights.sum())
-        in_x = _gaussian(block.x / bandwidths[:k], u)
+        roots = np.sqrt(block.weights).astype(precision)
+        in_x = _gaussian(block.x / bandwidths[:k], u, precision)
         in_x *= roots[:, None]
         gram += in_x.T @ in_x
-        moment += np.einsum("n,nk,nk->k", roots, in_x, _gaussian(block.y / bandwidths[k:], v))
-    gram *= np.prod(np.sqrt(np.pi) * bandwidths[k:]) * _gaussian(v / 2**0.5, v / 2**0.5)
+        moment += roots @ (in_x * _gaussian(block.y / bandwidths[k:], v, precision))
+    moment /= train.weights.sum()
+    gram *= volume / train.weights.sum() * np.exp(nearness(v, v).clip(min=-200) / 2)
     gram[np.diag_indices_from(gram)] += ridge + 1e-12 * gram.trace()
     alpha = cho_solve(cho_factor(gram, overwrite_a=True, check_finite=False), moment)
     kept = alpha > 0
@@ -51,7 +55,7 @@ def choose_smoothing(
     ridge: float | None,
     rng: np.random.Generator,
 ) -> tuple[Floats, float]:
-    """Fill in whichever is None, by held-out likelihood. Features share a bandwidth; so do targets."""
+    """Fill in whichever is None, by held-out likelihood: one bandwidth for x, and one for y."""
     sizes = [train.x.shape[1], train.y.shape[1]]
     free = np.array([bandwidths is None, bandwidths is None, ridge is None])
     reference = normal_reference(train.effective_size, sum(sizes))
@@ -113,12 +117,11 @@ def _log_likelihood(kernels: Kernels, queries: Points) -> float:
     for block in queries.blocks(kernels.y.size):
         logits = kernels.logits(block.x)
         joint = logits + target_kernel(block, kernels.y, kernels.y_bandwidths)[0]
-        total += block.weights @ (normalize(joint)[1] - normalize(logits)[1])
+        total += float(block.weights @ (normalize(joint)[1] - normalize(logits)[1]))
     return total
 
 
-def _gaussian(points: Floats, centers: Floats) -> Floats:
-    exponent = squared_distances(points, centers)
-    exponent *= -0.5
-    # The floor keeps every coefficient's right side positive, and products clear of subnormals.
-    return np.exp(np.maximum(exponent, -100, out=exponent), out=exponent)
+def _gaussian(points: Floats, centers: Floats, precision: type) -> np.ndarray:
+    exponent: np.ndarray = nearness(points, centers).astype(precision, copy=False)
+    # The floor keeps the system's right side positive, and products clear of subnormal numbers.
+    return np.exp(np.maximum(exponent, -35, out=exponent), out=exponent)

@@ -2,7 +2,14 @@
 
 import numpy as np
 
-from condflow.kernels.points import Points, held_out, normal_reference, normalize, target_kernel
+from condflow.kernels.points import (
+    Points,
+    held_out,
+    normal_reference,
+    normalize,
+    relative,
+    target_kernel,
+)
 from condflow.kernels.smoother import Kernels, NeighborWindow, mean_squared_distances
 from condflow.numerics.arrays import Floats
 
@@ -79,7 +86,7 @@ def _log_likelihoods(
         for window in windows:
             last = np.take_along_axis(ordered, np.minimum(window.min_neighbors, others) - 1, axis=1)
             shares.append(normalize(window.log_weights(distances, last) + log_weights)[0])
-        kernels = [normalize(target_kernel(block, train.y, width)[0]) for width in widths]
+        kernels = [relative(target_kernel(block, train.y, width)[0]) for width in widths]
         heights, log_scales = (np.stack(part, axis=1) for part in zip(*kernels, strict=True))
         each = np.log(np.stack(shares, axis=1) @ heights.mT) + log_scales[:, None]
         scores += np.tensordot(block.weights, each, 1)

@@ -36,11 +36,12 @@ class Points:
 
         Ties on a grid or at a mass are no copies: they are what is to be predicted.
         """
-        y, lower, upper = (v / y_scale for v in (examples.points, examples.lower, examples.upper))
         groups = examples.groups
         if groups is None:
-            apart = np.where((lower < upper).all(axis=1), np.arange(len(y)), -1)
-            groups = distinct_rows(np.column_stack([x, y, apart]))[1]
+            apart = np.where((examples.lower < examples.upper).all(axis=1), np.arange(len(x)), -1)
+            groups = distinct_rows(np.column_stack([x, examples.points, apart]))[1]
+        examples = dequantized(examples)
+        y, lower, upper = (v / y_scale for v in (examples.points, examples.lower, examples.upper))
         return cls(x, y, lower.clip(min=-_FAR), upper.clip(max=_FAR), examples.weights, groups)
 
     def __len__(self) -> int:
@@ -54,6 +55,11 @@ class Points:
             return self
         return self.take(np.sort(rng.choice(len(self), count, replace=False)))
 
+    def untied(self, rng: np.random.Generator) -> Self:
+        """Squared error needs a density, so this moves values to random places in their cells."""
+        y = self.y + np.minimum(self.upper - self.lower, 1.0) * rng.uniform(-0.5, 0.5, self.y.shape)
+        return replace(self, y=y, lower=y, upper=y)
+
     def blocks(self, width: int) -> Iterator[Self]:
         """Runs of rows, so short that `width` numbers for each row stay in the cache."""
         step = max(BLOCK // width, 4)
@@ -62,6 +68,15 @@ class Points:
     @property
     def effective_size(self) -> float:
         return float(self.weights.sum() ** 2 / (self.weights**2).sum())
+
+
+def dequantized(examples: Examples) -> Examples:
+    """A joint density is scored by its average over a cell, so it learns random points of it."""
+    if examples.lower.shape[1] == 1:
+        return examples
+    shares = np.random.default_rng(0).random(examples.lower.shape)
+    y = examples.lower + (examples.upper - examples.lower) * shares
+    return replace(examples, lower=y, upper=y)
 
 
 def held_out(train: Points, validation: Points | None, rng: np.random.Generator) -> Points | None:
@@ -81,28 +96,27 @@ def normal_reference(rows: float, dimensions: int) -> float:
     return 1.06 * rows ** (-1 / (4 + dimensions))
 
 
-def nearness(x: Floats, centers: Floats) -> Floats:
-    """Minus half of each squared distance, up to a constant for each row of x."""
-    result = x @ centers.T
-    result -= 0.5 * np.einsum("kj,kj->k", centers, centers)
-    return result
+def nearness(x: Floats, centers: Floats, offsets: Floats | float = 0.0) -> Floats:
+    """Each centre's offset, less half its squared distance from each row: one matrix product."""
+    rows = np.column_stack([x, np.ones(len(x)), -0.5 * np.vecdot(x, x)])
+    own = offsets - 0.5 * np.vecdot(centers, centers)
+    return rows @ np.column_stack([centers, own, np.ones(len(centers))]).T
 
 
-def squared_distances(x: Floats, centers: Floats) -> Floats:
-    result = -2 * nearness(x, centers)
-    result += np.einsum("nj,nj->n", x, x)[:, None]
-    return np.maximum(result, 0, out=result)
+def relative(logits: Floats) -> tuple[Floats, Floats]:
+    """In place, the exponential of each row over that of its peak. Also returns the peaks."""
+    peaks = logits.max(axis=1)
+    logits -= peaks[:, None]
+    # The floor keeps exp, and the products that follow, away from slow subnormal numbers.
+    return np.exp(np.maximum(logits, -300, out=logits), out=logits), peaks
 
 
 def normalize(logits: Floats) -> tuple[Floats, Floats]:
     """Turns each row into probabilities in place. Returns them, and the log of each row's sum."""
-    peak = logits.max(axis=1, keepdims=True)
-    logits -= peak
-    # The floor keeps exp, and the products that follow, away from slow subnormal numbers.
-    np.exp(np.maximum(logits, -300, out=logits), out=logits)
-    total = logits.sum(axis=1, keepdims=True)
-    logits /= total
-    return logits, (peak + np.log(total))[:, 0]
+    shares, peaks = relative(logits)
+    totals = shares.sum(axis=1)
+    shares *= 1 / totals[:, None]
+    return shares, peaks + np.log(totals)
 
 
 def target_kernel(

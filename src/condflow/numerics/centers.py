@@ -4,10 +4,11 @@ import numpy as np
 from scipy.cluster.hierarchy import fcluster, ward
 
 from condflow.numerics.arrays import Floats
+from condflow.numerics.parallel import BLOCK, slices
 
 METHODS = ("k_means", "random", "farthest", "agglomerative", "all")
 _CLUSTERED_ROWS = 4000  # clustering sees a sample of this size, or of four rows for each centre
-_LLOYD_STEPS = 8
+_LLOYD_STEPS = 5
 
 
 def choose_centers(
@@ -50,11 +51,12 @@ def choose_centers(
 
 
 def distinct_rows(points: Floats) -> tuple[Floats, np.ndarray]:
-    """The distinct rows, and each row's index among them."""
+    """The distinct rows in order of appearance, and each row's index among them."""
     rows = np.ascontiguousarray(points + 0.0)  # as bytes they sort fast, and -0.0 becomes 0.0
     keys = rows.view(f"V{rows.itemsize * rows.shape[1]}").ravel()
     _, first, codes = np.unique(keys, return_index=True, return_inverse=True)
-    return rows[first], codes
+    order = np.argsort(first)  # unlike the bytes' order, this one survives a change of units
+    return rows[first[order]], np.argsort(order)[codes]
 
 
 def cluster_means(points: Floats, weights: Floats, labels: np.ndarray) -> Floats:
@@ -66,10 +68,12 @@ def cluster_means(points: Floats, weights: Floats, labels: np.ndarray) -> Floats
 
 def _lloyd(points: Floats, weights: Floats, count: int) -> Floats:
     centers = points[:count]
-    lifted = np.column_stack([points, np.ones(len(points))])
+    lifted = np.column_stack([points, np.ones(len(points))]).astype(np.float32)
     for _ in range(_LLOYD_STEPS):
-        nearness = lifted @ np.column_stack([centers, -0.5 * (centers**2).sum(axis=1)]).T
-        centers = cluster_means(points, weights, nearness.argmax(axis=1))
+        planes = np.vstack([centers.T, -0.5 * np.vecdot(centers, centers)]).astype(np.float32)
+        blocks = slices(len(points), 4 * BLOCK // len(centers))
+        nearest = np.concatenate([(lifted[rows] @ planes).argmax(axis=1) for rows in blocks])
+        centers = cluster_means(points, weights, nearest)
     return centers
 
 

@@ -24,7 +24,7 @@ class GaussianMixture(Simulator):
     seed: int = 0
 
     @cached_property
-    def components(self) -> tuple[Floats, Floats, Floats]:
+    def components(self) -> tuple[np.ndarray, ...]:
         """The weights, means and Cholesky factors of the joint mixture, features first."""
         rng = np.random.default_rng(self.seed)
         count, size = self.n_components, self.n_features + self.n_targets
