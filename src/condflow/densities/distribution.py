@@ -257,7 +257,8 @@ class Distribution(RowWise):
             size[rows] = np.nansum(own[..., 1] - own[..., 0] + density.step, axis=1)
             found.append((rows, own))
 
-        self._chunks.map(work, PROFILE_VALUES)
+        if len(self):
+            self._chunks.map(work, PROFILE_VALUES)
         intervals = np.full(
             (len(self), max((own.shape[1] for _, own in found), default=1), 2), np.nan
         )

@@ -128,7 +128,7 @@ class Pooled(_Population, Univariate):
 
     def lacks_moment(self, order: float) -> np.ndarray:
         lacks = self._by_row(lambda block: block.lacks_moment(order).T, 2, 2)
-        return np.repeat(lacks.max(axis=0)[:, None], self.n, axis=1)
+        return np.repeat(lacks.max(axis=0)[:, None] > 0, self.n, axis=1)
 
     @cached_property
     def _means(self) -> Floats:
