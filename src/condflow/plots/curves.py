@@ -38,7 +38,7 @@ def density(
     """
     dist, outcomes, names, extent = _prepare(dist, y, labels, target, limits)
     ax = axes_for(ax)
-    _finish(ax, _densities(ax, dist, extent, names, style), dist, extent, outcomes)
+    _finish(ax, _densities(ax, dist, extent, names, style), dist, extent, outcomes, limits)
     return ax
 
 
@@ -68,7 +68,7 @@ def against_truth(
         ax.plot(values, heights, color=line.get_color(), linestyle="--", linewidth=1)
         _pins(ax, truth[row], own, line.get_color(), markerfacecolor="none", markersize=10)
     ax.plot([], [], color=GREY, linestyle="--", linewidth=1, label="truth")
-    _finish(ax, lines, dist, extent, None)
+    _finish(ax, lines, dist, extent, None, limits)
     return ax
 
 
@@ -94,7 +94,7 @@ def cdf(
     lines = [ax.plot(at, heights, **{"label": name} | style)[0] for at, heights, name in curves]
     ax.set_ylabel("probability of this value or less")
     ax.yaxis.set_major_formatter(PercentFormatter(1))
-    _finish(ax, lines, dist, extent, outcomes)
+    _finish(ax, lines, dist, extent, outcomes, limits)
     ax.set_ylim(0, 1.02)
     return ax
 
@@ -181,14 +181,19 @@ def _pins(ax: Axes, row: Distribution, extent: Extent, colour: Any, **style: Any
 
 
 def _finish(
-    ax: Axes, lines: list[Line2D], dist: Distribution, extent: Extent, outcomes: Floats | None
+    ax: Axes,
+    lines: list[Line2D],
+    dist: Distribution,
+    extent: Extent,
+    outcomes: Floats | None,
+    limits: Limits | None,
 ) -> None:
     for line, outcome in zip(lines, () if outcomes is None else outcomes, strict=False):
         ax.axvline(outcome, ymax=0.12, color=line.get_color(), linewidth=2.5, gid="outcome")
     label(ax.xaxis, dist.names[0], extent.step)
     # What was drawn here before stays in view.
     low, high = extent.limits
-    if len(ax.lines) > len(lines) and not ax.get_autoscalex_on():
+    if limits is None and not ax.get_autoscalex_on():
         low, high = min(low, ax.get_xlim()[0]), max(high, ax.get_xlim()[1])
     ax.set_xlim(low, high)
     ax.set_ylim(0, 1.05 * ax.dataLim.y1 or 1)

@@ -54,7 +54,7 @@ def flow_steps(
         raise ValueError("Only a fitted NormalizingFlowNetwork has flows to show.")
     dist = model.predict_dist(X)[row]
     latent = model.ensemble_.density(model.schema_.read(X)[[row]])
-    panels = _panels(axes, len(latent.chain.flows) + 2, dist.n_targets)
+    panels = _panels(axes, len(model.settings_["flows"]) + 2, dist.n_targets)
     _draw_steps(latent.chain, latent.params, int(latent.log_weights.argmax()), panels[:-1])
     (density if dist.n_targets == 1 else contours)(dist, ax=panels[-1]).set_title("the model")
     return panels
@@ -76,8 +76,9 @@ def _panels(axes: Sequence[Axes] | None, count: int, n_targets: int) -> list[Axe
 
 
 def _draw_steps(chain: Chain, params: tuple[Any, ...], member: int, panels: list[Axes]) -> None:
+    """Flows beyond those with a panel belong to the base: a fitted model may have widened it."""
     for undone, ax in enumerate(panels):
-        start = len(chain.flows) - undone
+        start = len(panels) - 1 - undone
         part = Chain(chain.flows[start:], chain.n_targets)
         _draw_step(part, params[start:], member, ax)
         ax.set_title(f"{undone}: {type(part.flows[0]).__name__.lower()}" if undone else "normal")

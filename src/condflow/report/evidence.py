@@ -48,7 +48,7 @@ class Tally(NamedTuple):
     p_value: float  # of a gap this large, in either direction
 
     def is_off(self, margin: float, n_tests: int = 1) -> bool:
-        """Whether the gap is both beyond chance, among so many tests, and large enough to matter."""
+        """Whether the gap is beyond chance, among so many tests, and large enough to matter."""
         return self.p_value * n_tests < 0.01 and abs(self.observed - self.expected) > margin
 
 

@@ -1,6 +1,7 @@
 """Groups of rows with a like value of one feature, and how the model fares in each."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -48,7 +49,7 @@ def _span_labels(feature: Feature, spans: list[np.ndarray]) -> list[str]:
         spans = [np.floor(span) for span in spans]
     for digits in range(3, 16):
         ends = [[feature.text(end, digits) for end in span] for span in spans]
-        if len({low for low, _ in ends}) == len(spans):
+        if all(before[1] != after[0] for before, after in pairwise(ends)):
             break
     return [low if low == high else f"{low} to {high}" for low, high in ends]
 
