@@ -122,7 +122,9 @@ def _encode(value: Any, arrays: Arrays) -> Any:
         raise TypeError(f"A {name} cannot be saved in a condflow model file.")
     state = vars(value) | getattr(value, "cvargs", {})  # where repeated splitters keep n_splits
     fields = {key: state[key] for key in inspect.signature(type(value)).parameters}
-    fitted = {key: item for key, item in state.items() if _is_fitted(key) and key not in fields}
+    fitted = {
+        key: item for key, item in state.items() if is_fitted_state(key) and key not in fields
+    }
     for key in FITTING_ONLY & fields.keys():
         try:
             _encode(fields[key], {})
@@ -148,10 +150,10 @@ def _decode(value: Any, arrays: Arrays) -> Any:
     fields = {key: _decode(item, arrays) for key, item in value["fields"].items()}
     built = (SPLITTERS | RECORDS)[value["type"]](**fields)
     for key, item in value["fitted"].items():
-        if _is_fitted(key):
+        if is_fitted_state(key):
             setattr(built, key, _decode(item, arrays))
     return built
 
 
-def _is_fitted(attribute: str) -> bool:
+def is_fitted_state(attribute: str) -> bool:
     return attribute.endswith("_") and not attribute.startswith("_")

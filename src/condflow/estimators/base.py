@@ -1,7 +1,9 @@
 """What all estimators share: reading the table, the queries, and saving."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import copy
 from os import PathLike
 from typing import Any, Self
 
@@ -25,6 +27,10 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
     """Predicts p(y | x). A subclass sees only numbers, with the targets on a standard scale."""
 
     target: Any
+    schema_: Schema
+    target_space_: TargetSpace
+    target_names_: tuple[str, ...]
+    n_features_in_: int
 
     @abstractmethod
     def _fit(self, train: Examples, validation: Examples | None) -> None:
@@ -79,10 +85,20 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
         elif any(part is not None for part in (X_val, y_val, sample_weight_val, y_upper_val)):
             raise ValueError("A validation set needs both X_val and y_val.")
 
-        self.schema_, self.target_space_, self.target_names_ = schema, space, outcomes.names
-        self.n_features_in_ = len(schema.columns)
-        self._fit(train, validation)
+        with self._draft(schema, space, outcomes.names) as draft:
+            draft._fit(train, validation)
         return self
+
+    @contextmanager
+    def _draft(self, schema: Schema, space: TargetSpace, names: tuple[str, ...]) -> Iterator[Self]:
+        """A copy to fit, so that a failed or interrupted fit leaves this estimator as it was."""
+        draft = copy(self)
+        for name in [name for name in vars(draft) if storage.is_fitted_state(name)]:
+            delattr(draft, name)
+        draft.schema_, draft.target_space_, draft.target_names_ = schema, space, names
+        draft.n_features_in_ = len(schema.columns)
+        yield draft
+        self.__dict__ = vars(draft)
 
     @property
     def target_(self) -> Any:

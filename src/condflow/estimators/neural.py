@@ -3,7 +3,9 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from joblib import Parallel
@@ -12,9 +14,12 @@ from threadpoolctl import threadpool_limits
 from condflow.densities.base import Density
 from condflow.estimators.base import DensityEstimator
 from condflow.neural.heads import Head
-from condflow.neural.plan import Plan, check_settings
+from condflow.neural.plan import Plan, check_settings, is_auto
 from condflow.numerics.arrays import Floats
 from condflow.tables.examples import Examples, Stream
+
+if TYPE_CHECKING:
+    from condflow.tables.parquet import Paths
 
 Noise = float | str | tuple[float, float]
 
@@ -73,6 +78,36 @@ class NetworkEstimator(DensityEstimator):
     def _head(self, train: Examples) -> tuple[Head, dict[str, Any]]:
         """The head, and the settings of it that were left to be chosen."""
 
+    def fit_parquet(
+        self,
+        paths: "Paths",
+        target: str | Sequence[str],
+        *,
+        features: Sequence[str] | None = None,
+        weight: str | None = None,
+    ) -> Self:
+        """Fit on Parquet files, or a folder of them, that need not fit in memory.
+
+        A sample makes the automatic choices, and the networks then train on through the other
+        rows. These wait in the temporary folder, at 8 bytes a cell.
+        """
+        from condflow.tables.parquet import ParquetRows
+
+        check_settings(self.get_params(deep=False))
+        if not (is_auto(self.cv) or isinstance(self.cv, int)):
+            raise ValueError("fit_parquet shuffles the rows, so cv must be 'auto' or a number.")
+        targets, rng = [target] if isinstance(target, str) else target, self._rng()
+        with TemporaryDirectory(prefix="condflow-") as scratch:
+            rows = ParquetRows(paths, targets, features, weight, Path(scratch), rng)
+            schema, columns, outcomes = rows.sample(self.target)
+            space = TargetSpace.fit(self.target, outcomes)
+            with self._draft(schema, space, outcomes.names) as draft:
+                draft._fit(Examples.of(columns, outcomes, space), None, rows.rest(space))
+        return self
+
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng(np.random.default_rng(self.random_state).integers(2**63))
+
     def _fit(
         self, train: Examples, validation: Examples | None, stream: Stream | None = None
     ) -> None:
@@ -85,7 +120,7 @@ class NetworkEstimator(DensityEstimator):
         from condflow.neural.fitting import Fitting
         from condflow.neural.progress import progress_bar
 
-        rng = np.random.default_rng(np.random.default_rng(self.random_state).integers(2**63))
+        rng = self._rng()
         with (
             threadpool_limits(1, "blas"),  # the members fill the cores
             Parallel(self.n_jobs, prefer="threads") as parallel,

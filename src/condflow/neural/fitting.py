@@ -70,8 +70,7 @@ class Fitting:
         outcomes, stacks, widenings, shares = [], [], [], []
         for entrant, weight in zip(entrants, weights, strict=True):
             best = entrant.best
-            # A shift between past and future is no error that members could average away.
-            widening = averaged_widening(best.widening, 1 if refit else len(folds)) - narrowing
+            widening = averaged_widening(best.widening, len(folds)) - narrowing
             outcomes.append(
                 Outcome(entrant.recipe, float(weight), best.epoch, -best.score, math.exp(widening))
             )

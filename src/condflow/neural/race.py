@@ -99,7 +99,7 @@ def race(
             hopeless = entrant.best.score + 3 * entrant.gain < leader - HOPELESS
             if entrant.early_stopping and step >= MIN_STEPS:
                 entrant.running &= entrant.stale < PATIENCE and not hopeless
-        report(step / until)
+        report(step / max(until, 1))
 
 
 def play_round(

@@ -137,6 +137,15 @@ class TargetSpace:
             )
         return lower, upper
 
+    def rules_out(self, y: Floats) -> np.ndarray:
+        """Whether each row has a value that cannot occur under its kind."""
+        out = np.zeros(len(y), dtype=bool)
+        for values, axis in zip(y.T, self.axes, strict=True):
+            out |= values != values.clip(*axis.support)
+            if axis.grid is not None:
+                out |= ~axis.grid.holds(values)
+        return out
+
     def observe(self, latent: Density) -> Density:
         """The density of the targets in their own units."""
         if isinstance(latent, Univariate):
