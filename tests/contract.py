@@ -38,7 +38,7 @@ class Reference:
         """Halves the pieces that hold other mass than they should. A true fault outlasts this."""
         low, high = self.edges[:-1], self.edges[1:]
         self.centre, self.unit = self.one.median()[0], _spread(self.one)
-        for _ in range(20):
+        for _ in range(45):
             due = self.one.cdf(high) - self.one.pmf(high) - self.one.cdf(low)
             off = np.abs(self.pieces(self.one.pdf, low, high)[0] - due) > 2e-7
             if not 0 < off.sum() < 500:

@@ -86,7 +86,7 @@ class FlowDensity(_Members, Blend):
             if isinstance(own, spline.Parameters):
                 rest = Chain(self.chain.flows[after:], 1)
                 knots.append(
-                    rest.forward(self.params[after:], own.outputs[None, 1:-1, 0, 0])[0][0, :, 0]
+                    rest.forward(self.params[after:], own.outputs[None, :, 0, 0])[0][0, :, 0]
                 )
         return np.concatenate(knots)
 

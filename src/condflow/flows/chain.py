@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from condflow.flows.base import Flow, Slots
-from condflow.numerics.arrays import Array, Floats, namespace
+from condflow.numerics.arrays import Array, Floats, namespace, take_last
 from condflow.records import record
 
 
@@ -60,7 +60,7 @@ class Chain:
     def take(self, params: tuple[Any, ...], rows: Array) -> tuple[Any, ...]:
         """The parameters of the chosen rows. Shared weights are tuples, and stay whole."""
         return tuple(
-            own._make(part if isinstance(part, tuple) else part[..., rows] for part in own)
+            own._make(part if isinstance(part, tuple) else take_last(part, rows) for part in own)
             for own in params
         )
 

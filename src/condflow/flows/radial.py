@@ -49,8 +49,7 @@ class Radial(Flow):
         xp, alpha = namespace(z, params.gamma), params.alpha
         offset = z - params.gamma
         reach, inner = _length(offset), alpha * (1 + params.beta)
-        # r^2 + 2 half r - alpha reach = 0. Each branch is the form that does not cancel.
-        half, product = 0.5 * (inner - reach), alpha * reach
-        larger = xp.abs(half) + xp.sqrt(half * half + product)
-        r = xp.where(half > 0, product / larger, larger)
+        # r^2 + 2 half r - alpha reach = 0. Where the root cancels it is small beside alpha.
+        half = 0.5 * (inner - reach)
+        r = xp.sqrt(half * half + alpha * reach) - half
         return params.gamma + offset * ((alpha + r) / (inner + r))

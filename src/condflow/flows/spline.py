@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from condflow.flows.base import Flow
-from condflow.numerics.arrays import Array, namespace, pick, positive
+from condflow.numerics.arrays import Array, by_sign, namespace, pick, positive, rank
 from condflow.records import record
 
 MAX_LOG_SIZE = 4.0  # of a bin's width or height, before they are normalised
@@ -32,7 +32,7 @@ class Piece(NamedTuple):
 
 def _piece(params: Parameters, knots: Array, value: Array) -> Piece:
     """The piece of the spline in which each value lies."""
-    index = (value >= knots[1:-1]).sum(axis=0)
+    index = rank(value, knots[1:-1])
     start, base, first_slope = pick(index, *(table[:-1] for table in params))
     end, top, last_slope = pick(index, *(table[1:] for table in params))
     return Piece(start, end - start, base, top - base, first_slope, last_slope)
@@ -88,9 +88,10 @@ class Spline(Flow):
         start, width, base, height, first, last = _piece(params, params.outputs, inside)
         secant, risen = height / width, xp.clip((inside - base) / height, 0.0, 1.0)
         # The odds of the place in the piece solve a quadratic whose discriminant is a sum of
-        # squares. Each branch is the form that does not cancel.
-        tilt = first * (1 - risen) - last * risen
-        larger = xp.abs(tilt) + xp.sqrt(tilt * tilt + 4 * secant**2 * risen * (1 - risen))
-        done = xp.where(tilt > 0, 2 * secant * risen, larger)
-        left = xp.where(tilt > 0, larger, 2 * secant * (1 - risen))
+        # squares. Each sign of the tilt has a form that does not cancel.
+        to_rise = 1 - risen
+        tilt = first * to_rise - last * risen
+        below, above = 2 * secant * risen, 2 * secant * to_rise
+        larger = xp.abs(tilt) + xp.sqrt(tilt * tilt + below * above)
+        done, left = by_sign(tilt, larger, below), by_sign(tilt, above, larger)
         return start + width * done / (done + left) + (z - inside)

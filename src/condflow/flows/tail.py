@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from condflow.flows.base import Flow
-from condflow.numerics.arrays import Array, namespace, positive
+from condflow.numerics.arrays import Array, by_sign, namespace, positive
 from condflow.records import record
 
 TINY, HUGE = 1e-9, 1e9  # beyond these, log(1 + r^2) is r^2 or 2 log r to the last digit
@@ -44,7 +44,7 @@ class Tail(Flow):
 
     def forward(self, params: Parameters, y: Array) -> tuple[Array, Array]:
         xp = namespace(y, params.left)
-        r = xp.maximum(y * xp.where(y < 0, -params.left, params.right), TINY)
+        r = xp.maximum(y * by_sign(y, -params.left, params.right), TINY)
         bounded = xp.minimum(r, HUGE)
         growth = xp.log1p(bounded * bounded) + 2 * xp.log(xp.maximum(r / HUGE, 1.0))
         ratio = xp.sqrt(growth) / r
@@ -52,7 +52,7 @@ class Tail(Flow):
 
     def inverse(self, params: Parameters, z: Array) -> Array:
         xp = namespace(z, params.left)
-        root = xp.where(z < 0, -params.left, params.right)
+        root = by_sign(z, -params.left, params.right)
         growth = (z * root) ** 2
         # sqrt(expm1(growth)), in a form that overflows only when the result does.
         return xp.exp(0.5 * growth) * xp.sqrt(-xp.expm1(-growth)) / root

@@ -54,13 +54,36 @@ def normal_log_mass(lower: Array, upper: Array) -> Array:
         return near + xp.log(-xp.expm1(far - near))
 
 
+def take_last(array: Floats, rows: Array) -> Floats:
+    """`array[..., rows]` in C order, which NumPy's indexing does not give and loops need."""
+    if isinstance(rows, slice):
+        return np.ascontiguousarray(array[..., rows])
+    return array.take(rows, axis=-1)
+
+
+def by_sign(x: Array, negative: Array, otherwise: Array) -> Array:
+    """`where(x < 0, negative, otherwise)` for finite values, without NumPy's costly branches."""
+    if (xp := namespace(x, negative)) is not np:
+        return xp.where(x < 0, negative, otherwise)
+    below = (x < 0).astype(x.dtype)
+    return below * negative + (1 - below) * otherwise
+
+
+def rank(x: Array, thresholds: Array) -> Array:
+    """How many of the thresholds, which lie along the first axis, each value reaches."""
+    reached = x >= thresholds
+    if namespace(reached) is np:  # widening each flag to 64 bits would take most of the time
+        return reached.view(np.uint8).sum(axis=0, dtype=np.min_scalar_type(len(thresholds)))
+    return reached.sum(axis=0)
+
+
 def pick(index: Array, *tables: Array) -> list[Array]:
     """`table[index[i], i]` for each table, whose other axes broadcast against the index."""
     xp, size = namespace(index), len(tables[0])
     if xp is np:
         cells = tables[0][0].size
-        flat = index * cells + np.arange(cells).reshape(tables[0].shape[1:])
-        return [np.take(table, flat) for table in tables]
+        flat = index * np.intp(cells) + np.arange(cells).reshape(tables[0].shape[1:])
+        return [table.take(flat) for table in tables]
     # Compiled, a masked sum beats a gather, whose gradient is a scatter.
     chosen = xp.arange(size).reshape(-1, *[1] * index.ndim) == index
     return [xp.sum(xp.where(chosen, table, 0.0), axis=0) for table in tables]
