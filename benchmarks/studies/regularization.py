@@ -13,13 +13,13 @@ from benchmarks.accuracy.store import Job, Record, Store
 from benchmarks.studies.common import KERNELS, NETWORKS, PLAIN_TARGET, single_network
 from condflow import simulators
 
-STEPS, BATCH = 2500, 64
+STEPS, BATCH = 2000, 64
 REGULARIZERS: dict[str, list[dict[str, Any]]] = {
     "none": [{}],
-    "noise": [{"x_noise": size, "y_noise": size / 2} for size in (0.05, 0.15, 0.3)],
+    "noise": [{"x_noise": size, "y_noise": size / 2} for size in (0.03, 0.1, 0.25, 0.5)],
     "rule-of-thumb noise": [{"x_noise": "rule_of_thumb", "y_noise": "rule_of_thumb"}],
-    "weight decay": [{"weight_decay": size} for size in (0.05, 0.25, 1.0)],
-    "L1": [{"l1": size} for size in (2e-4, 1e-3, 5e-3)],
+    "weight decay": [{"weight_decay": size} for size in (0.05, 0.3, 1.0, 3.0)],
+    "L1": [{"l1": size} for size in (2e-4, 1e-3, 5e-3, 2e-2)],
     "Bayesian": [{"bayesian": True}],
 }
 METHODS = [f"{network}, {way}" for network in NETWORKS for way in REGULARIZERS] + list(KERNELS)

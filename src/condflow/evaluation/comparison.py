@@ -96,7 +96,7 @@ def summarize(
 ) -> dict[str, Estimate]:
     """The "nll", "crps", "coverage" and "width". The last three are averaged over the targets."""
     values, _, weights = read_targets(dist, y, sample_weight)
-    return _estimates(_row_scores(dist, values, level), weights, read_groups(groups, len(dist)))
+    return _estimates(row_scores(dist, values, level), weights, read_groups(groups, len(dist)))
 
 
 def compare_fitted(
@@ -113,8 +113,8 @@ def compare_fitted(
     for name, model in _named(models).items():
         dist = predict_dist(model, X)
         values, _, weights = read_targets(dist, y, sample_weight)
-        rows[name] = _row_scores(dist, values, level)
-    return _tabulate(rows, weights, read_groups(groups, len(weights)), level, {})
+        rows[name] = row_scores(dist, values, level)
+    return tabulate(rows, weights, read_groups(groups, len(weights)), level, {})
 
 
 def compare(
@@ -167,13 +167,13 @@ def compare(
             fitted = clone(model).set_params(**{_path_to(model)[0] + "target": kind})
             fitted.fit(X_train, values[train], **_routed(model, extras))
             dist = predict_dist(fitted, X_test)
-            totals[name][:, test] += _row_scores(dist, values[test], level)
+            totals[name][:, test] += row_scores(dist, values[test], level)
             seconds[name] += perf_counter() - start
     if not tested.any():
         raise ValueError("cv holds out no row that has any weight.")
     # A row that several folds test counts once, so that repeats do not shrink the errors.
     rows = {name: total / tested.clip(min=1) for name, total in totals.items()}
-    return _tabulate(rows, weights * (tested > 0), codes, level, seconds)
+    return tabulate(rows, weights * (tested > 0), codes, level, seconds)
 
 
 def _named(models: Any, at_least_one: bool = True) -> dict[str, Any]:
@@ -223,7 +223,7 @@ def _stated_target(models: dict[str, Any], target: Any) -> Any:
     return stated[0] if stated else "auto"
 
 
-def _row_scores(dist: Distribution, y: Floats, level: float) -> Floats:
+def row_scores(dist: Distribution, y: Floats, level: float) -> Floats:
     """Shape (metrics, n)."""
     lower, upper = dist.interval(level)
     scores = [-dist.logpdf(y), dist.crps(y), inside(y, lower, upper), upper - lower]
@@ -238,7 +238,7 @@ def _estimates(
     }
 
 
-def _tabulate(
+def tabulate(
     rows: dict[str, Floats],
     weights: Floats,
     groups: NDArray[np.intp] | None,
