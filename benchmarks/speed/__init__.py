@@ -1,0 +1,1 @@
+"""How fast condflow is, and how it scales: `python -m benchmarks.speed`."""
