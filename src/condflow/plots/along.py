@@ -11,7 +11,17 @@ from matplotlib.colors import PowerNorm
 from condflow.densities.distribution import Distribution
 from condflow.estimators.base import predict_dist
 from condflow.numerics.arrays import Floats
-from condflow.plots.canvas import DOTS, INK, axes_for, bands, few_rows, label, legend, percent
+from condflow.plots.canvas import (
+    DOTS,
+    INK,
+    axes_for,
+    bands,
+    few_rows,
+    label,
+    legend,
+    number,
+    percent,
+)
 from condflow.plots.extent import FAINT, Choice, Extent, Limits, one_target, outcomes_of
 from condflow.plots.features import Feature, Features
 
@@ -140,7 +150,9 @@ def heatmap(
             half = 0.02 * (extent.high - extent.low) * mass / mass.max()
             span = f"{percent(mass.min())} to {percent(mass.max())}"
             ribbon = sweep.outline(value - half, value + half)
-            ax.fill_between(*ribbon, linewidth=0, zorder=2, label=f"exactly {value:.10g}: {span}")
+            ax.fill_between(
+                *ribbon, linewidth=0, zorder=2, label=f"exactly {number(value, 10)}: {span}"
+            )
     heights = np.diff(up_to, axis=0).clip(min=0) / np.diff(edges)[:, None] * (extent.step or 1)
     norm = PowerNorm(0.6, 0, heights.max() or 1)  # wide rows stay visible beside narrow ones
     mesh = ax.pcolormesh(sweep.edges, edges, heights, cmap="Blues", norm=norm, rasterized=True)

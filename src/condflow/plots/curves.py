@@ -11,12 +11,12 @@ from numpy.typing import ArrayLike
 
 from condflow.densities.distribution import Distribution
 from condflow.numerics.arrays import Floats
-from condflow.plots.canvas import GREY, axes_for, label, legend, literal
+from condflow.plots.canvas import GREY, axes_for, label, legend, literal, number, percent
 from condflow.plots.extent import FAINT, Choice, Extent, Limits, one_target, outcomes_of
 
 Labels = Sequence[object] | str | None
 
-MAX_CURVES = 100
+FEW_CURVES, MAX_CURVES = 6, 100
 MAX_MARKERS = 60
 POINTS = 300
 
@@ -33,7 +33,7 @@ def density(
 ) -> Axes:
     """One density curve for each row, with a tick at its outcome in `y`.
 
-    A grid shows each value's probability. A point mass is a pin, read off the right-hand axis.
+    A grid shows each value's probability. A point mass is a pin; a certain one reaches the top.
     `style` goes to `Axes.plot`.
     """
     dist, outcomes, names, extent = _prepare(dist, y, labels, target, limits)
@@ -66,7 +66,7 @@ def against_truth(
         # A probability for each value of a grid is a density times the grid's step.
         heights = heights * (extent.step or 1) / (own.step or 1)
         ax.plot(values, heights, color=line.get_color(), linestyle="--", linewidth=1)
-        _pins(ax, truth[row], own, line.get_color(), markerfacecolor="none", markersize=10)
+        _pins(ax, truth[row], own, False, color=line.get_color(), fillstyle="none", ms=10)
     ax.plot([], [], color=GREY, linestyle="--", linewidth=1, label="truth")
     _finish(ax, lines, dist, extent, None, limits)
     return ax
@@ -153,31 +153,27 @@ def _densities(
         [line] = ax.plot(values, heights, **look | {"label": names[row]} | style)
         if coarse:
             ax.vlines(values, 0, heights, color=line.get_color(), linewidth=4, alpha=0.3)
-        elif len(dist) <= 10:
+        elif len(dist) <= FEW_CURVES:
             ax.fill_between(values, heights, color=line.get_color(), alpha=0.12, linewidth=0)
-        _pins(ax, dist[row], extent, line.get_color())
+        _pins(ax, dist[row], extent, len(dist) <= FEW_CURVES, color=line.get_color())
         lines.append(line)
-    ax.set_ylabel("probability" if extent.step else "density")
     if extent.step:
+        ax.set_ylabel("probability")
         ax.yaxis.set_major_formatter(PercentFormatter(1))
     else:
         label(ax.yaxis, "density")
     return lines
 
 
-def _pins(ax: Axes, row: Distribution, extent: Extent, colour: Any, **style: Any) -> None:
+def _pins(ax: Axes, row: Distribution, extent: Extent, named: bool, **style: Any) -> None:
     """A mass has no height in a density's units, so the axes' full height stands for 100%."""
     for value in extent.atoms[(extent.low <= extent.atoms) & (extent.atoms <= extent.high)]:
-        if (mass := row.pmf(value)[0]) < FAINT:
-            continue
-        pin = Line2D([value] * 2, [0, mass], color=colour, marker="o", markevery=[1], **style)
-        pin.set(transform=ax.get_xaxis_transform(), clip_on=False, gid="mass", zorder=3)
-        ax.add_artist(pin)
-        if not any(child.get_gid() == "mass" for child in ax.child_axes):
-            there_and_back = (lambda h: h / ax.get_ylim()[1], lambda p: p * ax.get_ylim()[1])
-            side = ax.secondary_yaxis("right", functions=there_and_back, gid="mass")
-            side.set_ylabel("probability at a pin")
-            side.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        if (mass := row.pmf(value)[0]) >= FAINT:
+            pin = Line2D([value] * 2, [0, mass], marker="o", markevery=[1], gid="mass", **style)
+            pin.set(transform=ax.get_xaxis_transform(), clip_on=False, zorder=3)
+            ax.add_artist(pin)
+            if named:
+                ax.plot([], [], "o", label=f"exactly {number(value, 10)}: {percent(mass)}", **style)
 
 
 def _finish(
@@ -189,7 +185,9 @@ def _finish(
     limits: Limits | None,
 ) -> None:
     for line, outcome in zip(lines, () if outcomes is None else outcomes, strict=False):
-        ax.axvline(outcome, ymax=0.12, color=line.get_color(), linewidth=2.5, gid="outcome")
+        ax.axvline(
+            outcome, ymax=0.12, color=line.get_color(), linewidth=2.5, zorder=4, gid="outcome"
+        )
     label(ax.xaxis, dist.names[0], extent.step)
     # What was drawn here before stays in view.
     low, high = extent.limits

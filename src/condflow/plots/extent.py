@@ -12,7 +12,7 @@ from condflow.tables.outcomes import read_outcomes
 Limits = tuple[float, float]
 Choice = int | str | None
 
-TAIL, BULK = 0.002, 0.05
+TAILS = np.array([[0.002], [0.05], [0.1]])  # at most, at least, and the measure of the bulk
 FAINT = 0.002  # a point mass below this is not drawn
 
 
@@ -81,11 +81,10 @@ def _bulk(dist: Distribution, atoms: Floats) -> Limits:
     """A heavy tail is cut short, and a large mass does not hide the rest."""
     masses = dist.pmf(atoms[:, None]) if len(atoms) else np.zeros((0, len(dist)))
     rest = np.clip(1 - masses.sum(axis=0), 1e-3, 1)
-    tails = np.array([[TAIL], [BULK]]) * rest
-    (far_low, low), (far_high, high) = dist.ppf(tails), dist.isf(tails)
-    reach = 0.5 * (high - low)
+    low, high = dist.ppf(TAILS * rest), dist.isf(TAILS * rest)
+    reach = 0.7 * (high[2] - low[2])
     shown = atoms[masses.max(axis=1) > 0.01]
     return (
-        np.append(np.maximum(far_low, low - reach), shown).min(),
-        np.append(np.minimum(far_high, high + reach), shown).max(),
+        np.append(np.clip(low[2] - reach, low[0], low[1]), shown).min(),
+        np.append(np.clip(high[2] + reach, high[1], high[0]), shown).max(),
     )

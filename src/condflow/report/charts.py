@@ -10,10 +10,13 @@ import numpy as np
 from matplotlib import cycler, style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import TightLayoutEngine
 
+from condflow.densities.distribution import Distribution
 from condflow.numerics.arrays import Floats
+from condflow.plots import contours, density
 from condflow.plots.canvas import ACCENT, GREY, label, legend, literal, tilt
-from condflow.report.segments import Segment
+from condflow.report.segments import Check
 
 BLUE = "#2f74b5"
 HALF, THIRD = (5.0, 3.4), (3.5, 2.4)
@@ -36,38 +39,42 @@ def chart(draw: Callable[..., Any], *args: Any, size: Any = HALF, **settings: An
     with style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         warnings.filterwarnings("ignore", "Matplotlib currently does not support .* natively")
-        figure, image = Figure(figsize=size, layout="tight"), BytesIO()
+        figure, image = Figure(figsize=size, layout=TightLayoutEngine(pad=0.5)), BytesIO()
         draw(*args, ax=figure.subplots(), **settings)
         figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + b64encode(image.getvalue()).decode()
 
 
-def boxes(
-    segments: list[Segment],
-    draws: Floats,
-    y: Floats,
-    weights: Floats,
-    names: tuple[str, str],
-    ax: Axes,
-) -> None:
+def boxes(checks: list[Check], draws: Floats, y: Floats, weights: Floats, ax: Axes) -> None:
     """For each segment, the pooled predictions beside the outcomes."""
-    for name, values, colour, shift in (
-        ("predicted", draws, BLUE, -1),
-        ("observed", y[None], ACCENT, 1),
-    ):
+    sides = (("predicted", draws, BLUE, -0.16), ("observed", y[None], ACCENT, 0.16))
+    for name, values, colour, shift in sides:
         low, first, median, third, high = np.transpose(
-            [_quantiles(values[:, rows], weights[rows]) for _, rows in segments]
+            [_quantiles(values[:, c.segment.rows], weights[c.segment.rows]) for c in checks]
         )
-        at = np.arange(len(segments)) + 0.16 * shift
+        at = np.arange(len(checks)) + shift
         ax.vlines(at, low, high, color=colour, linewidth=1.2)
         ax.bar(at, third - first, 0.26, first, color=colour, label=name)
         ax.plot(at, median, "o", color="white", markeredgecolor=colour, markersize=5)
+        ax.plot(at, [getattr(c, name) for c in checks], "_", color="black", markersize=9)
     ax.use_sticky_edges = False
-    ticks = [literal(segment.label, 24) for segment in segments]
+    ticks = [literal(check.segment.label, 26) for check in checks]
     ax.set_xticks(range(len(ticks)), ticks, **tilt(ticks))
-    ax.set_xlabel(literal(names[0]))
-    label(ax.yaxis, names[1])
+    ax.set_xlabel(literal(checks[0].feature))
+    label(ax.yaxis, checks[0].target)
     legend(ax, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
+
+
+def example(row: Distribution, y: Floats, ax: Axes) -> None:
+    """One row's distribution, and its outcome."""
+    if row.n_targets > 1:
+        contours(row, y, ax=ax).legend().remove()  # the page says it once, for all
+        return
+    for line in density(row, y, ax=ax).lines:
+        if line.get_gid() == "outcome":
+            line.set_color(ACCENT)
+    if ax.get_ylabel() == "density":
+        ax.set_yticks([])
 
 
 def _quantiles(values: Floats, weights: Floats) -> Floats:

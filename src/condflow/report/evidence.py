@@ -16,16 +16,17 @@ from sklearn.utils import _safe_indexing
 from condflow import evaluation
 from condflow.densities.distribution import Distribution
 from condflow.estimators.base import predict_dist
-from condflow.evaluation.comparison import _row_scores, _tabulate
+from condflow.evaluation.comparison import row_scores, tabulate
 from condflow.evaluation.estimates import Estimate, estimate
 from condflow.evaluation.scores import inside
 from condflow.evaluation.verdict import MODEL
 from condflow.numerics.arrays import Floats
+from condflow.plots.extent import FAINT, Extent
 from condflow.plots.features import Features
 from condflow.tables.outcomes import read_groups, read_outcomes
 
 LEVEL = 0.9
-MAX_ROWS = 5000
+MAX_ROWS = 10_000
 MAX_JOINT_CELLS = 2000  # rows times targets: each row's marginals take thousands of points
 MIN_JOINT_ROWS = 300
 MIN_BASELINE_ROWS = 20
@@ -71,6 +72,18 @@ class Forecast:
     @property
     def name(self) -> str:
         return self.dist.names[0]
+
+    @cached_property
+    def atoms(self) -> list[float]:
+        """The values whose mass, predicted or observed, is worth a mention."""
+        return [
+            value
+            for value in Extent.of(self.dist[0]).atoms
+            if max(part.mean() for part in self.exactly(value)) >= FAINT
+        ]
+
+    def exactly(self, value: float) -> Event:
+        return Event((self.y == value).astype(float), self.dist.pmf(value))
 
     def above(self, limit: Floats) -> Event:
         return Event(1 - inside(self.y, np.array(-np.inf), limit), self.dist.sf(limit))
@@ -156,7 +169,8 @@ class Evidence:
 
     @cached_property
     def draws(self) -> Floats:
-        return self.dist.sample(DRAWS, random_state=0)
+        """Shape (DRAWS, n, d)."""
+        return self.dist.sample(DRAWS, random_state=0).reshape(DRAWS, len(self), -1)
 
     @cached_property
     def log_density(self) -> Floats:
@@ -164,7 +178,7 @@ class Evidence:
 
     @cached_property
     def usual_log_density(self) -> Floats:
-        """That of the model's own draws: shape (DRAWS, n)."""
+        """With several targets, that of the model's own draws: shape (DRAWS, n)."""
         return self.dist.logpdf(self.draws)
 
     @cached_property
@@ -198,16 +212,16 @@ class Evidence:
             rows = self._cross_validated()
         else:
             rows = {
-                str(name): _row_scores(predict_dist(baseline, self.X), self.y, LEVEL)
+                str(name): row_scores(predict_dist(baseline, self.X), self.y, LEVEL)
                 for name, baseline in baselines.items()
             }
         if MODEL in rows:
             raise ValueError(f"A baseline cannot be named {MODEL!r}.")
-        rows = {MODEL: _row_scores(self.dist, self.y, LEVEL)} | rows
+        rows = {MODEL: row_scores(self.dist, self.y, LEVEL)} | rows
         # An outcome that every model rules out would make all their scores infinite alike.
         possible = np.any([np.isfinite(scores[0]) for scores in rows.values()], axis=0)
         weights = self.weights * possible if possible.any() else self.weights
-        return _tabulate(rows, weights, self.groups, LEVEL, {})
+        return tabulate(rows, weights, self.groups, LEVEL, {})
 
     def _cross_validated(self) -> dict[str, Floats]:
         units = np.arange(len(self)) if self.groups is None else self.groups
@@ -227,5 +241,5 @@ class Evidence:
                         _safe_indexing(X, train), self.y[train], self.weights[train]
                     )
                 dist = fitted.predict_dist(_safe_indexing(X, test))
-                rows[name][:, test] = _row_scores(dist, self.y[test], LEVEL)
+                rows[name][:, test] = row_scores(dist, self.y[test], LEVEL)
         return rows

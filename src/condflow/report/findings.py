@@ -8,9 +8,8 @@ import numpy as np
 from condflow.evaluation import Comparison
 from condflow.evaluation.verdict import MODEL, Finding, against_baselines
 from condflow.plots.canvas import number, percent
-from condflow.plots.extent import Extent
 from condflow.plots.features import NEW
-from condflow.report.evidence import LEVEL, Event, Evidence, Forecast, Tally
+from condflow.report.evidence import LEVEL, Evidence, Forecast, Tally
 from condflow.report.segments import Check
 from condflow.tables.values import listing
 
@@ -43,10 +42,7 @@ def promises(evidence: Evidence, forecast: Forecast) -> list[Promise]:
         (f"below the {percent(TAIL)} quantile", forecast.below(dist.ppf(TAIL)), TAIL),
         (f"above the {percent(1 - TAIL)} quantile", forecast.above(dist.isf(TAIL)), TAIL),
     ]
-    for value in Extent.of(dist[0]).atoms:
-        exactly = Event((forecast.y == value).astype(float), dist.pmf(value))
-        if max(exactly.happened.mean(), exactly.probability.mean()) >= 0.001:
-            events.append((f"exactly {number(value, 10)}", exactly, TAIL))
+    events += [(f"exactly {number(v, 10)}", forecast.exactly(v), TAIL) for v in forecast.atoms]
     n_tests = len(evidence.forecasts)
     tallies = ((what, evidence.tally(event), margin) for what, event, margin in events)
     return [
@@ -74,7 +70,7 @@ def _of(evidence: Evidence, target: str) -> str:
 def _on_coverage(subject: str, tally: Tally, broken: bool) -> Finding:
     text = f"{subject} held {percent(tally.observed)} of the outcomes"
     if abs(tally.expected - LEVEL) > 0.005:
-        text += f", where {percent(tally.expected)} is due since values tie at their ends"
+        text += f" ({percent(tally.expected)} is expected, as many lie exactly on an end)"
     if not broken:
         close = abs(tally.observed - tally.expected) <= COVERAGE_MARGIN
         return Finding("good", f"{text}: {'about right' if close else 'within chance of right'}.")
@@ -111,14 +107,17 @@ def _on_intervals(evidence: Evidence, promised: list[list[Promise]]) -> Iterator
 
 def _on_averages(evidence: Evidence) -> Iterator[Finding]:
     """Quantiles can all be right while a heavy tail puts the total far off."""
-    for forecast in evidence.forecasts:
+    for j, forecast in enumerate(evidence.forecasts):
+        predicted, observed = (evidence.average(v).mean for v in (forecast.mean, forecast.y))
+        # Most samples of a heavy tail fall short of its mean, and understate their own error.
+        simulated = np.average(evidence.draws[..., j], axis=1, weights=evidence.weights)
+        plausible = simulated.min() <= observed <= simulated.max()
         gap = evidence.average(forecast.y - forecast.mean)
         usual = evidence.average(np.abs(forecast.y - forecast.median)).mean
         if not np.isfinite(gap.mean):
             text = f"The predicted mean{_of(evidence, forecast.name)} is not finite for some rows."
             yield Finding("caution", f"{text} Use the median.")
-        elif abs(gap.mean) > max(3.5 * gap.se, 0.15 * usual):
-            predicted, observed = (evidence.average(v).mean for v in (forecast.mean, forecast.y))
+        elif abs(gap.mean) > max(3.5 * gap.se, 0.15 * usual) and not plausible:
             digits = digits_for(forecast)
             yield Finding(
                 "caution",

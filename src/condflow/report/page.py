@@ -7,11 +7,11 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from numpy.typing import ArrayLike
 
-from condflow import __version__, plots
+from condflow import __version__
 from condflow.estimators.base import predict_dist
 from condflow.evaluation.verdict import MODEL, is_clear
 from condflow.plots.along import LEVELS, Sweep, draw_fan
-from condflow.plots.canvas import ACCENT, number, percent
+from condflow.plots.canvas import number, percent
 from condflow.plots.checks import draw_coverage, draw_pit
 from condflow.report import charts
 from condflow.report.charts import THIRD, chart
@@ -95,6 +95,8 @@ def render_report(
         n_checks=len(every),
         ranks=ranks,
         n_shuffled=n_shuffled,
+        # A point mass stays put, so that centre and spread cannot change one without the other.
+        split_importance=not any(forecast.atoms for forecast in forecasts),
         is_clear=is_clear,
         panels=[_panel(evidence, rank, own) for rank, own in zip(main, checks, strict=True)],
         shown=[features[rank.position] for rank in main[:4]],
@@ -116,13 +118,11 @@ def _panel(evidence: Evidence, rank: Rank, checks: list[list[Check]]) -> dict[st
     if not np.isnan(feature.values).all():
         varied, shown = evidence.features.vary(rank.position, None)
         what_if = predict_dist(evidence.model, varied)
-    draws = evidence.draws.reshape(len(evidence.draws), len(evidence), -1)
     targets = []
     for j, (forecast, own) in enumerate(
         zip(evidence.forecasts[:DRAWN_TARGETS], checks, strict=False)
     ):
-        segments, names = [check.segment for check in own], (feature.name, forecast.name)
-        boxes = chart(charts.boxes, segments, draws[..., j], forecast.y, evidence.weights, names)
+        boxes = chart(charts.boxes, own, evidence.draws[..., j], forecast.y, evidence.weights)
         fan = None
         if what_if is not None:
             fan = chart(draw_fan, Sweep(what_if.marginal(j), feature, shown, None), LEVELS, None)
@@ -134,20 +134,10 @@ def _examples(evidence: Evidence) -> list[tuple[int, str]]:
     """Rows from low to high predictions, chosen without a look at their outcomes."""
     order = np.argsort(evidence.forecasts[0].mean, kind="stable")
     places = np.unique(np.linspace(0.03, 0.97, N_EXAMPLES) * len(order) // 1).astype(int)
-    draw = plots.density if evidence.dist.n_targets == 1 else plots.contours
     return [
-        (row, chart(_example, draw, evidence.dist[row], evidence.y[[row]], size=THIRD))
+        (row, chart(charts.example, evidence.dist[row], evidence.y[[row]], size=THIRD))
         for row in order[places]
     ]
-
-
-def _example(draw: Any, dist: Any, y: Any, ax: Any) -> None:
-    draw(dist, y, ax=ax)
-    for line in ax.lines:
-        if line.get_gid() == "outcome":
-            line.set_color(ACCENT)
-    if dist.n_targets > 1:
-        ax.get_legend().remove()  # the caption says it once, for all
 
 
 def _surprises(evidence: Evidence) -> list[tuple[int, str]]:
