@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from scipy.stats import norm
 
 from condflow import Target, simulators
 from condflow.estimators.baselines import LinearBaseline, NoFeaturesBaseline
@@ -30,6 +31,14 @@ def test_linear_baseline_is_a_tobit_model_under_censoring():
     )
     dist = model.predict_dist([[1.0]])
     assert (dist.mean()[0], dist.std()[0]) == pytest.approx((2, 1), abs=0.1)
+
+
+@pytest.mark.parametrize("noise", [0.01, 1.0])
+def test_linear_baseline_is_a_probit_model_for_two_values(noise):
+    x, errors = np.random.default_rng(0).standard_normal((2, 1100))
+    X, y = x[:, None], (x + noise * errors > 0).astype(float)
+    best = norm.logcdf((2 * y - 1) * x / noise)[100:].mean()
+    assert LinearBaseline().fit(X[:100], y[:100]).score(X[100:], y[100:]) > best - 0.1
 
 
 def test_linear_baseline_is_not_fooled_by_more_features_than_rows():

@@ -176,6 +176,12 @@ def test_a_grid_beside_a_continuous_target_is_scored_by_its_cells(model):
 
 
 @every_model
+def test_more_targets_than_rows_stay_near_the_truth(model):
+    X, y = np.split(np.random.default_rng(0).standard_normal((140, 51)), [1], axis=1)
+    assert clone(model).fit(X[:40], y[:40]).score(X[40:], y[40:]) > -1.25 * 50 * norm.entropy()
+
+
+@every_model
 def test_awkward_tables_give_finite_answers_in_any_units(model):
     titles, y = simulators.Salaries().sample(100, random_state=0)
     X = pd.DataFrame({"job": titles[:, 0], "flat": 1.0, "gaps": np.where(y > 9e4, np.nan, y % 7)})

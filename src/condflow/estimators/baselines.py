@@ -58,14 +58,16 @@ class LinearBaseline(DensityEstimator):
             means, stds = x @ coefficients, np.sqrt(variances) + _MIN_STD
             shifts, spreads = _truncated_moments(train, means, stds)
             coefficients = inverse @ (weighted @ (means + stds * shifts))
-            variances = stds**2 * (weights @ spreads) / len(y)
+            # With only two values the scale is free, and the penalty would shrink it to nothing.
+            variances = np.maximum(stds**2 * (weights @ spreads) / len(y), 0.01 * fitted)
             if np.abs(np.log((np.sqrt(variances) + _MIN_STD) / stds)).max() < 1e-5:
                 break
 
         # The held-out errors supply the correlations, and what overfitting hides.
         held_out = np.sqrt(covariance.diagonal()) + _MIN_STD
-        stds = np.sqrt(variances + np.maximum(held_out**2 - fitted, _MIN_STD**2))
-        shrink = 1 / (total + 1)
+        hidden = (held_out**2 - fitted) * np.minimum(variances / (fitted + _MIN_STD**4), 1)
+        stds = np.sqrt(variances + np.maximum(hidden, _MIN_STD**2))
+        shrink = (len(stds) - 1) / (total + len(stds))
         correlation = (1 - shrink) * covariance / np.outer(held_out, held_out)
         np.fill_diagonal(correlation, 1.0)
         self.encoder_, self.coefficients_ = encoder, coefficients

@@ -79,14 +79,15 @@ def _log_likelihoods(
     scores, log_weights = np.zeros((len(windows), len(widths))), np.log(train.weights)
     for block in queries.blocks(4 * len(train)):
         distances = mean_squared_distances(block.x, train.x)
-        distances[block.groups[:, None] == train.groups] = np.inf
+        barred = np.where(block.groups[:, None] == train.groups, np.inf, 0.0)
+        distances += barred
         ordered = np.sort(distances, axis=1)
         others = np.isfinite(ordered).sum(axis=1, keepdims=True)
         shares = []
         for window in windows:
             last = np.take_along_axis(ordered, np.minimum(window.min_neighbors, others) - 1, axis=1)
             shares.append(normalize(window.log_weights(distances, last) + log_weights)[0])
-        kernels = [relative(target_kernel(block, train.y, width)[0]) for width in widths]
+        kernels = [relative(target_kernel(block, train.y, width)[0] - barred) for width in widths]
         heights, log_scales = (np.stack(part, axis=1) for part in zip(*kernels, strict=True))
         each = np.log(np.stack(shares, axis=1) @ heights.mT) + log_scales[:, None]
         scores += np.tensordot(block.weights, each, 1)
