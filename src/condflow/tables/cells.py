@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
+from functools import cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -43,12 +44,12 @@ Cells = Numbers | Coded
 
 @dataclass(frozen=True)
 class Table:
-    """`cells(j, as_labels, zone)` is column j: coded if asked, and on that time zone's clock."""
+    """`cells(j, kind, zone)` is column j, made ready for the fitted kind and zone, if any."""
 
     names: list[str]
     named: bool
     n_rows: int
-    cells: Callable[[int, bool, str | None], Cells]
+    cells: Callable[[int, str | None, str | None], Cells]
     matrix: np.ndarray | None = None  # the whole table, where it is an array of numbers
 
 
@@ -113,7 +114,7 @@ def _open_array(X: Any) -> Table:
         [f"x{j}" for j in range(array.shape[1])],
         False,
         len(array),
-        lambda j, as_labels, zone: _array_cells(array[:, j], as_labels),
+        lambda j, kind, zone: _array_cells(array[:, j], kind == "category"),
         array if array.dtype.kind in "iuf" else None,
     )
 
@@ -152,7 +153,17 @@ def _open_pandas(frame: Any) -> Table:
     """pandas is read directly, since Narwhals leaves its object columns and odd names to us."""
     labels = frame.columns.tolist()
 
-    def cells(j: int, as_labels: bool, zone: str | None) -> Cells:
+    @cache
+    def objects() -> list[list[Any]] | None:
+        """For a few rows, all columns at once take less time than a Series for each."""
+        levels = (len(getattr(dtype, "categories", ())) for dtype in frame.dtypes.tolist())
+        few = len(frame) <= FEW_ROWS and sum(levels) < 1_000
+        return frame.to_numpy(dtype=object).T.tolist() if few else None
+
+    def cells(j: int, kind: str | None, zone: str | None) -> Cells:
+        as_labels = kind == "category"
+        if kind not in (None, "date") and (columns := objects()):
+            return _object_cells(columns[j], as_labels)
         series = frame[labels[j]]
         dtype = series.dtype
         if isinstance(dtype, np.dtype):
@@ -172,8 +183,6 @@ def _open_pandas(frame: Any) -> Table:
         if dtype.kind == "M" and not as_labels:
             return _series_cells(nw.from_native(series, series_only=True), False, zone)
         categorical = dtype.name.startswith("dictionary")
-        if len(series) <= FEW_ROWS:
-            return _object_cells(series.tolist(), as_labels or categorical, categorical)
         codes, distinct = series.factorize()
         return Coded(codes, [*distinct.tolist(), None], categorical)  # code -1 is missing
 
@@ -186,12 +195,11 @@ def _open_frame(frame: nw.DataFrame | nw.LazyFrame) -> Table:
     if isinstance(frame, nw.LazyFrame):
         raise TypeError("X is a lazy frame. Collect or compute it first.")
     names = frame.columns
-    return Table(
-        names,
-        True,
-        len(frame),
-        lambda j, as_labels, zone: _series_cells(frame.get_column(names[j]), as_labels, zone),
-    )
+
+    def cells(j: int, kind: str | None, zone: str | None) -> Cells:
+        return _series_cells(frame.get_column(names[j]), kind == "category", zone)
+
+    return Table(names, True, len(frame), cells)
 
 
 def _series_cells(series: nw.Series, as_labels: bool, zone: str | None) -> Cells:

@@ -95,7 +95,7 @@ class Schema:
         columns = []
         for j, name in enumerate(table.names):
             with _blame(name):
-                columns.append(Column.infer(name, table.cells(j, False, None)))
+                columns.append(Column.infer(name, table.cells(j, None, None)))
         return cls(tuple(columns), table.named)
 
     def read(self, X: Any) -> Floats:
@@ -109,8 +109,7 @@ class Schema:
             numbers = np.empty((table.n_rows, len(self.columns)))
             for k, (j, column) in enumerate(zip(positions, self.columns, strict=True)):
                 with _blame(column.name):
-                    cells = table.cells(j, column.kind == "category", column.zone)
-                    numbers[:, k] = column.read(cells)
+                    numbers[:, k] = column.read(table.cells(j, column.kind, column.zone))
         if np.isinf(numbers).any():
             row, k = np.argwhere(np.isinf(numbers))[0]
             raise ValueError(

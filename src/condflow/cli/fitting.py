@@ -1,0 +1,163 @@
+"""`fit` and `compare`."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.model_selection import TimeSeriesSplit
+
+import condflow
+from condflow import evaluation
+from condflow.cli import summary
+from condflow.cli.datasets import Dataset
+from condflow.cli.judging import MIN_ROWS, fit_baselines, fit_on, hold_out, score
+from condflow.cli.options import ESTIMATORS, Reading, Roles, Settings, numbers
+from condflow.cli.sinks import check_output, write_parts
+from condflow.cli.terminal import count, note, say, show_json, show_table
+from condflow.cli.training import read_training
+from condflow.estimators.base import DensityEstimator
+from condflow.evaluation.verdict import MODEL, is_clear
+from condflow.tables.schema import Schema
+from condflow.tables.target import Target
+from condflow.tables.values import Matcher, listing
+
+
+def fit(
+    file: Path,
+    output: Path,
+    roles: Roles,
+    estimator: str,
+    settings: Settings,
+    holdout: float,
+    as_json: bool,
+    reading: Reading,
+) -> None:
+    check_output(output, file)
+    if str(output) == "-" or output.suffix.lower() in (".csv", ".tsv", ".gz", ".xlsx", ".parquet"):
+        raise ValueError(f"A model needs a file of its own, such as model.condflow, not {output}.")
+    kind = _estimator_class(estimator)
+    training = read_training(file, reading, roles, can_sample=hasattr(kind, "fit_parquet"))
+    data = training.data
+    model, schema = _build(kind, settings, data), Schema.infer(data.X)
+    record: dict[str, Any] = {
+        "rows": len(data),
+        "columns": summary.describe_columns(schema, data, training.others),
+        "roles": data.roles,
+        "spelling": training.reader.spelling,
+        "holdout": holdout,
+    }
+    if not as_json:
+        summary.show_data(record, data.y.columns, model.target)
+
+    if holdout and (split := hold_out(data, holdout, settings.seed)):
+        train, test = split
+        trial = {MODEL: fit_on(clone(model), train)} | fit_baselines(model.target, train)
+        record["check"] = summary.describe_scores(score(trial, test), model.target)
+        record["check"]["heading"] = summary.describe_split(train, test)
+        if not as_json:
+            summary.show_scores(record["check"])
+    elif holdout:
+        note(f"Too few rows to hold any out (it takes {MIN_ROWS}), so the model is unchecked.")
+
+    if training.sampled:
+        model.set_params(target=_stated_targets(settings, data.y.columns))
+        with TemporaryDirectory(prefix="condflow-") as folder:
+            parts, weight = write_parts(training.all_rows(), Path(folder)), data.roles.get("weight")
+            model.fit_parquet(parts, data.y.columns, features=data.X.columns, weight=weight)
+        record |= {"rows": training.n_rows, "sampled": training.reader.source.n_rows}
+    else:
+        fit_on(model, data)
+    record["fingerprint"] = data.fingerprint(model.schema_)
+    model.fit_record_ = record | {"baselines": fit_baselines(model.target_, data)}
+    model.save(output)
+    if as_json:
+        show_json(summary.describe(model))
+    note(f"Saved the model, fitted on all {count(training.n_rows, 'row')}, to {output}.")
+
+
+def compare(
+    file: Path,
+    roles: Roles,
+    estimators: list[str],
+    folds: int,
+    settings: Settings,
+    as_json: bool,
+    reading: Reading,
+) -> None:
+    kinds = {name.strip().lower(): _estimator_class(name) for name in estimators}
+    training = read_training(file, reading, roles)
+    data, others = training.data, training.others
+    models = {name: _build(kind, settings, data) for name, kind in kinds.items()}
+    target = next(iter(models.values())).target
+    record = {
+        "rows": len(data),
+        "columns": summary.describe_columns(Schema.infer(data.X), data, others),
+    }
+    if not as_json:
+        summary.show_data(record, data.y.columns, target)
+
+    units = len(np.unique(data.units))
+    if units <= folds:
+        raise ValueError(
+            f"{folds} folds are too many for {count(units, data.unit)}. Lower --folds."
+        )
+    cv: Any = folds
+    if data.times is not None:  # rows of one moment stay together
+        splits = TimeSeriesSplit(folds).split(moments := np.unique(data.times))
+        cv = [[np.flatnonzero(np.isin(data.times, moments[i])) for i in split] for split in splits]
+    result = evaluation.compare(
+        models,
+        data.X,
+        data.y,
+        cv=cv,
+        groups=data.groups,
+        sample_weight=data.weights,
+        random_state=settings.seed,
+    )
+    if as_json:
+        show_json(record | result.to_dict())
+        return
+    say(f"Scores over {folds} folds, best first:")
+    show_table(result.cells())
+    tied = [name for name, gap in result.gaps.items() if not is_clear(gap["nll"])]
+    rivals = [name for name in tied if name != result.best]
+    lead = f", but its lead over {listing(rivals)} may be chance" if rivals else ""
+    say(summary.LEGEND)
+    say()
+    say(f"The best is {result.best!r}{lead}.")
+
+
+def _estimator_class(name: str) -> type[DensityEstimator]:
+    if (index := Matcher([*ESTIMATORS, *ESTIMATORS.values()])(name)) < 0:
+        raise ValueError(f"There is no estimator {name!r}. Choose from {', '.join(ESTIMATORS)}.")
+    return getattr(condflow, [*ESTIMATORS.values()][index % len(ESTIMATORS)])
+
+
+def _build(kind: type[DensityEstimator], settings: Settings, data: Dataset) -> Any:
+    """The target's kind is settled once, so that all scores are comparable."""
+    with data.naming_file_rows():
+        target = Target.settle(data.y, _stated_targets(settings, data.y.columns))
+    model = kind().set_params(target=target, random_state=settings.seed)
+    if "effort" in model.get_params():
+        model.set_params(effort=settings.effort)
+        if data.times is not None:
+            model.set_params(cv=TimeSeriesSplit())
+    return model
+
+
+def _stated_targets(settings: Settings, names: list[str]) -> list[Target]:
+    unguessed = dict.fromkeys(("lower", "upper", "step", "masses")) if settings.continuous else {}
+    stated: list[dict[str, Any]] = [dict(unguessed) for _ in names]
+    for field in ("lower", "upper", "step"):
+        for text in getattr(settings, field) or ():
+            name, _, number = text.rpartition("=")
+            values, index = numbers([number], f"--{field}"), Matcher(names)(name)
+            if len(values) > 1 or (name and index < 0):
+                raise ValueError(
+                    f"--{field} takes one number, or COL=N for one of {listing(names)}, not {text!r}."
+                )
+            for fields in [stated[index]] if name else stated:
+                fields[field] = values[0]
+    return [Target(**fields) for fields in stated]

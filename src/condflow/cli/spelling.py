@@ -1,0 +1,252 @@
+"""Text to numbers and dates, in the ways that people write them. Doubt is refused."""
+
+import calendar
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NoReturn, Self
+
+import numpy as np
+import polars as pl
+
+from condflow.cli.terminal import note
+from condflow.tables.values import NO_VALUE
+
+LOOKALIKES = {chr(0xFF10 + digit): str(digit) for digit in range(10)} | {
+    "\N{FULLWIDTH FULL STOP}": ".",
+    "\N{FULLWIDTH COMMA}": ",",
+    "\N{FULLWIDTH HYPHEN-MINUS}": "-",
+    "\N{MINUS SIGN}": "-",
+    "\N{EN DASH}": "-",
+    "\N{RIGHT SINGLE QUOTATION MARK}": "'",
+}
+SYMBOL = r"[%\p{Sc}]"
+TIME_OF_DAY = r"^(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?$"
+
+# Every spelling of a number that has this decimal mark. Indian grouping is 12,34,567.
+NUMBERS = {
+    mark: rf"^[-+]?((\d+|[1-9]\d{{0,2}}((({group})\d{{3}})+|(,\d\d)+,\d{{3}}))({point}\d*)?"
+    rf"|{point}\d+)([eE][-+]?\d+)?$"
+    for mark, point, group in [("point", r"\.", r"[,' ]"), ("comma", ",", r"[.' ]")]
+}
+
+MONTHS = {name.lower(): str(number) for number, name in enumerate(calendar.month_abbr) if name}
+CLOCK = (
+    r"(?:,?[ t](?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d(?:\.\d+)?))? ?(?<half>[ap]m)?"
+    r" ?(?<offset>z|utc|[-+]\d\d:?\d\d)?)?$"
+)
+NAME = rf"(?<month>{'|'.join(MONTHS)})[a-z]*\.?"
+YEAR = r"(?<year>\d{4}|\d\d)"
+NUMERIC_DATE = rf"^(?<day>\d\d?)[-/.](?<month>\d\d?)[-/.]{YEAR}"  # or with the month first
+DATES = [
+    r"^(?<year>\d{4})[-/.](?<month>\d\d?)[-/.](?<day>\d\d?)",
+    NUMERIC_DATE,
+    rf"^(?<day>\d\d?)(?:st|nd|rd|th|\.)?[- ]?{NAME},?[- ]?{YEAR}",
+    rf"^{NAME} (?<day>\d\d?)(?:st|nd|rd|th)?,? {YEAR}",
+]
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Some rows of one column: text, or the typed values of a Parquet file."""
+
+    name: str
+    rows: np.ndarray
+    raw: pl.Series
+    stored: list[bool] | None = None  # which cells a workbook holds as numbers
+    missing: frozenset[str] = frozenset()  # what the user says stands for no value
+
+    @cached_property
+    def text(self) -> pl.Series:
+        """Without outer spaces, with one form for each accent and space, and null if empty."""
+        text = self.raw.alias("").cast(pl.String).str.strip_chars()
+        if text.str.contains(r"[^\x00-\x7f]").any():
+            text = text.str.normalize("NFC").str.replace_all(r"\p{Zs}", " ")
+        return _without(text, text.is_in(["", *self.missing]))
+
+    @cached_property
+    def values(self) -> pl.Series:
+        """The text in lower case, and null also for "NA", "#N/A" and the like."""
+        text = self.text.str.to_lowercase()
+        return _without(text, text.is_in(NO_VALUE))
+
+    def filter(self, kept: np.ndarray) -> Self:
+        stored = self.stored and np.array(self.stored)[kept].tolist()
+        return replace(self, rows=self.rows[kept], raw=self.raw.filter(kept), stored=stored)
+
+    @classmethod
+    def join(cls, parts: list[Self]) -> Self:
+        return replace(
+            parts[0],
+            rows=np.concatenate([part.rows for part in parts]),
+            raw=pl.concat([part.raw for part in parts]),
+            stored=parts[0].stored and [cell for part in parts for cell in part.stored or ()],
+        )
+
+    def refuse(self, where: pl.Series, why: str) -> NoReturn:
+        """Name the first such cell. `{row}` in the reason stands for its number."""
+        at = int(where.fill_null(False).arg_true()[0])
+        why = why.replace("{row}", str(self.rows[at]))
+        raise ValueError(f"Column {self.name!r}, row {self.rows[at]}: {self.text[at][:60]!r} {why}")
+
+
+@dataclass
+class Convention:
+    """A choice that one cell may leave open, such as what 1,234 or 01/02/2024 means.
+
+    It is settled by the option, else the column's other cells, else the file's other columns,
+    else the file that the model was fitted on.
+    """
+
+    options: str
+    stated: str | None = None
+    remembered: str | None = None
+    shown: dict[str, set[str]] = field(default_factory=dict)
+    assumed: dict[str, str] = field(default_factory=dict)
+
+    def observe(self, cells: Cells, proofs: dict[str, pl.Series]) -> None:
+        for choice, where in proofs.items():
+            if where.any():
+                self.shown.setdefault(cells.name, set()).add(choice)
+                if (self.stated or self.assumed.get(cells.name, choice)) != choice:
+                    cells.refuse(where, f"is spelled unlike the rest. Check {self.options}.")
+
+    @property
+    def of_file(self) -> str | None:
+        return self.stated or _only(set().union(*self.shown.values(), self.assumed.values()))
+
+    def settle(self, cells: Cells, doubtful: pl.Series, usual: str | None) -> str:
+        own = self.shown.get(cells.name)
+        choice = self.stated or (_only(own) if own else self.of_file)
+        if not choice and not self.shown:
+            choice = self.remembered or usual
+            if choice != usual:
+                note(f"Column {cells.name!r} could be read in two ways. As in fitting: {choice}.")
+        if not choice:
+            cells.refuse(doubtful, f"can be read in two ways. Say which, with {self.options}.")
+        self.assumed[cells.name] = choice
+        return choice
+
+
+def _only(choices: Iterable[str]) -> str | None:
+    first, *others = [*choices] or [None]
+    return None if others else first
+
+
+def _without(series: pl.Series, where: pl.Series) -> pl.Series:
+    return series.set(where.fill_null(False), None) if where.any() else series
+
+
+class Numerals:
+    """A column's cells as numbers: which ones can be read, and by which decimal mark."""
+
+    def __init__(self, cells: Cells) -> None:
+        self.cells, text = cells, cells.values
+        self.symbols = None
+        if text.str.contains(r"[^-0-9.,e+]|.-$").any():
+            text = text.str.replace_many(LOOKALIKES)
+            self.symbols = text.str.extract(f"({SYMBOL})")
+            text = text.str.replace(f" ?{SYMBOL} ?", "")
+            text = text.str.replace(r"^\((.+)\)$|^(.+)-$", "-$1$2")
+        self.text = text
+        self.point = text.str.contains(NUMBERS["point"])
+        self.comma = text.str.contains(NUMBERS["comma"])
+        self.clock = text.str.contains(TIME_OF_DAY)
+        self.readable = self.point | self.comma | self.clock
+        self.written = ~pl.Series(cells.stored or [False] * len(text))
+
+    def observe(self, marks: Convention) -> None:
+        point, comma = self.point & self.written, self.comma & self.written
+        marks.observe(self.cells, {"point": point & ~comma, "comma": comma & ~point})
+
+    def read(self, marks: Convention, point_is_usual: bool) -> pl.Series:
+        """Null where a cell is no number. Percentages are shares, and times of day are in days."""
+        text, comma = self.text, self.comma & ~self.point
+        doubtful = self.point & self.comma & self.written & text.str.contains(r"^[^.,]*[.,]\d+$")
+        if doubtful.any():
+            # Nobody writes 12.500 beside 12 for twelve and a half.
+            padded = text.str.ends_with("0") & doubtful
+            plain = not text.str.contains(",").any() and not (
+                padded.any() and text.str.contains(r"^\d{2,3}$").any()
+            )
+            usual = "point" if point_is_usual and plain else None
+            if marks.settle(self.cells, doubtful, usual) == "comma":
+                comma = comma | doubtful
+        digits = text.str.replace_all("[,' ]", "")
+        if comma.any():
+            swapped = text.str.replace_all("[.' ]", "").str.replace(",", ".")
+            digits = swapped.zip_with(comma.fill_null(False), digits)
+        numbers = _without(digits.cast(pl.Float64, strict=False), ~self.readable)
+        if self.clock.any():
+            parts = text.str.extract_groups(TIME_OF_DAY).struct.unnest().cast(pl.Float64)
+            hours, minutes, seconds = parts.get_columns()
+            days = (3600 * hours + 60 * minutes + seconds.fill_null(0)) / 86_400
+            numbers = days.zip_with(self.clock.fill_null(False), numbers)
+        return numbers if self.symbols is None else self._in_units(numbers, self.symbols)
+
+    def _in_units(self, numbers: pl.Series, symbols: pl.Series) -> pl.Series:
+        if (unit := symbols.drop_nulls().first()) is None:
+            return numbers
+        other = symbols != unit
+        if unit == "%":
+            other = symbols.ne_missing(unit) & (numbers != 0) & self.written
+        if other.any():
+            self.cells.refuse(other, f"stands among values in {unit!r}. Give all the same unit.")
+        if unit != "%":
+            return numbers
+        return (numbers / 100).zip_with(symbols.is_not_null(), numbers)
+
+
+class Dates:
+    """A column's cells as dates, with or without a time."""
+
+    def __init__(self, cells: Cells) -> None:
+        self.cells, text = cells, cells.values
+        found = [text.str.extract_groups(pattern + CLOCK).struct.unnest() for pattern in DATES]
+        self.parts = {
+            name: pl.select(pl.coalesce(pl.lit(form[name]) for form in found)).to_series().alias("")
+            for name in found[0].columns
+        }
+        self.parts["month"] = self.parts["month"].replace(MONTHS)
+        day, month = (self.parts[name].cast(pl.Int32) for name in ("day", "month"))
+        self.numeric = found[DATES.index(NUMERIC_DATE)]["day"].is_not_null().alias("")
+        self.day_first = self.numeric & (day > 12)
+        self.month_first = self.numeric & (month > 12)
+        self.doubtful = self.numeric & (day <= 12) & (month <= 12) & (day != month)
+        self.readable = day.is_not_null() & ~(self.day_first & self.month_first)
+
+    def observe(self, orders: Convention) -> None:
+        proofs = {"day-first": self.day_first, "month-first": self.month_first}
+        orders.observe(self.cells, {key: where & self.readable for key, where in proofs.items()})
+
+    def read(self, orders: Convention, zone: str | None) -> pl.Series:
+        """Null where a cell is no date. Offsets count if there is a `zone` to convert to."""
+        swap = self.month_first
+        if self.doubtful.any():
+            dotted = self.cells.values.filter(self.doubtful).str.contains(r"^\d+\.").all()
+            if (
+                orders.settle(self.cells, self.doubtful, "day-first" if dotted else None)
+                != "day-first"
+            ):
+                swap = swap | self.doubtful
+        year, month, day = pl.col("year"), pl.col("month"), pl.col("day")
+        hour = pl.col("hour").cast(pl.Int32).fill_null(0)
+        century = pl.when(year < "69").then(pl.lit("20")).otherwise(pl.lit("19"))
+        stamp = pl.format(
+            "{}-{}-{} {}:{}:{}",
+            pl.when(year.str.len_chars() == 2).then(century + year).otherwise(year),
+            pl.when(swap).then(day).otherwise(month),
+            pl.when(swap).then(month).otherwise(day),
+            pl.when(pl.col("half").is_null())
+            .then(hour)
+            .otherwise(hour % 12 + 12 * (pl.col("half") == "pm")),
+            pl.col("minute").fill_null("00"),
+            pl.col("second").fill_null("00"),
+        )
+        offset = self.parts["offset"].str.replace("z|utc", "+0000").str.replace(":", "")
+        form = "%Y-%m-%d %H:%M:%S%.f"
+        in_utc = offset.drop_nulls().str.ends_with("0000").all()
+        if offset.is_not_null().equals(self.readable) and self.readable.any() and (zone or in_utc):
+            stamp, form = stamp + offset, form + "%z"
+        moments = stamp.str.to_datetime(form, time_unit="us", strict=False)
+        return pl.DataFrame(self.parts).select(moments).to_series()

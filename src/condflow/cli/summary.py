@@ -1,0 +1,140 @@
+"""A model and its scores in plain words, and as data for scripts. `info` shows both again."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from condflow.cli.datasets import Dataset, fit_record, load_model
+from condflow.cli.terminal import count, say, show_json, show_table
+from condflow.evaluation import Comparison
+from condflow.evaluation.verdict import MODEL, against_baselines
+from condflow.tables.schema import Column, Schema
+from condflow.tables.values import listing
+
+LEGEND = "Lower NLL and CRPS are better; CRPS is a typical error, in the target's units."
+MOST_COLUMNS = 200
+
+
+def describe_columns(schema: Schema, data: Dataset, others: dict[str, str]) -> list[dict[str, Any]]:
+    numbers = schema.read(data.X)
+    features = [_feature(column, numbers[:, k]) for k, column in enumerate(schema.columns)]
+    return features + [
+        {"name": name, "role": role.partition(":")[0], "why": role.partition(": ")[2]}
+        for name, role in others.items()
+        if role != "target"
+    ]
+
+
+def _feature(column: Column, numbers: np.ndarray | None = None) -> dict[str, Any]:
+    described = {"name": column.name, "role": "feature", "kind": column.kind, "values": ""}
+    if column.kind == "category":
+        levels = [level[:24] for level in column.levels[:3]]
+        described["values"] = f"{len(column.levels):,}: {listing(levels)}"
+        described["values"] += ", ..." * (len(column.levels) > 3)
+    if numbers is None:
+        return described
+    known = numbers[~np.isnan(numbers)]
+    if len(known) and column.kind == "boolean":
+        described["values"] = f"{known.mean():.0%} true"
+    elif len(known) and column.kind != "category":
+        ends = known.min(), known.max()
+        as_dates = (str(np.datetime64(int(np.floor(end)), "D")) for end in ends)
+        described["values"] = " to ".join(
+            as_dates if column.kind == "date" else (f"{end:.7g}" for end in ends)
+        )
+    return described | {"missing": len(numbers) - len(known)}
+
+
+def show_data(record: dict[str, Any], targets: list[str], kinds: Any) -> None:
+    for name, kind in zip(targets, _each(kinds), strict=True):
+        say(f"Target {name!r}: {kind}.")
+    if "rows" in record:
+        say(f"{count(record['rows'], 'row')}, read like this:")
+    shown = record["columns"]
+    if len(shown) > MOST_COLUMNS:
+        shown = shown[: MOST_COLUMNS // 2] + shown[-MOST_COLUMNS // 2 :]
+    table = [["column", "read as", "missing", ""]]
+    for column in shown:
+        missing = f"{column['missing']:,}" if column.get("missing") else ""
+        detail = column.get("values", column.get("why"))
+        table.append([column["name"], column.get("kind", column["role"]), missing, detail])
+    show_table(table)
+    if hidden := len(record["columns"]) - len(shown):
+        say(f"{count(hidden, 'more column')} in the middle: --json lists all.")
+    say()
+
+
+def _each(kinds: Any) -> tuple[Any, ...]:
+    return kinds if isinstance(kinds, tuple) else (kinds,)
+
+
+def describe_split(train: Dataset, test: Dataset) -> str:
+    rest = {"row": "the other", "time": "the latest", "group": "other groups'"}[test.unit]
+    return f"Fitted on {count(len(train), 'row')} and scored on {rest} {len(test):,}"
+
+
+def describe_scores(result: Comparison, kinds: Any) -> dict[str, Any]:
+    verdict = [against_baselines(result).text] if len(result.scores) > 1 else []
+    verdict.append(_on_coverage(result, kinds))
+    return result.to_dict() | {"table": result.cells(), "verdict": verdict}
+
+
+def _on_coverage(result: Comparison, kinds: Any) -> str:
+    covered, level = result.scores[MODEL]["coverage"], result.level
+    chance = np.fmax(covered.se, np.sqrt(level * (1 - level) / result.n_rows))
+    if abs(covered.mean - level) <= max(2 * chance, 0.015):
+        judgement = "which is about right"
+    elif covered.mean < level:
+        judgement = "so they are too narrow"
+    elif all(kind.is_continuous for kind in _each(kinds)):
+        judgement = "so they are wider than they need be"
+    else:
+        judgement = "which is more, as is usual where values tie"
+    return f"Its {level:.0%} intervals held {covered.mean:.0%} of the true values, {judgement}."
+
+
+def show_scores(scores: dict[str, Any]) -> None:
+    say(f"{scores['heading']}:")
+    show_table(scores["table"])
+    say(LEGEND)
+    say()
+    for sentence in scores["verdict"]:
+        say(sentence)
+
+
+def for_scripts(scores: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in scores.items() if key != "table"}
+
+
+def describe(model: Any) -> dict[str, Any]:
+    record = fit_record(model)
+    settings = {
+        name: value if isinstance(value, str | int | float | None) else repr(value)
+        for name, value in model.get_params(deep=False).items()
+        if name not in ("target", "verbose")
+    }
+    kinds = zip(model.target_names_, _each(model.target_), strict=True)
+    return {
+        "estimator": type(model).__name__,
+        "settings": settings,
+        "targets": [{"name": name, "kind": str(kind)} | vars(kind) for name, kind in kinds],
+        "rows": record.get("rows"),
+        "columns": record.get("columns") or [_feature(c) for c in model.schema_.columns],
+        "check": for_scripts(record["check"]) if "check" in record else None,
+    }
+
+
+def info(path: Path, as_json: bool) -> None:
+    model = load_model(path)
+    described, record = describe(model), fit_record(model)
+    if as_json:
+        show_json(described)
+        return
+    chosen = [key for key in ("effort", "random_state") if key in described["settings"]]
+    say(", ".join([described["estimator"], *(f"{k} {described['settings'][k]}" for k in chosen)]))
+    show_data(record or {"columns": described["columns"]}, model.target_names_, model.target_)
+    if "check" in record:
+        show_scores(record["check"])
+    else:
+        say("It has no held-out scores. `condflow evaluate` gives some.")

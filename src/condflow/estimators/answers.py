@@ -1,0 +1,114 @@
+"""Tables of answers, such as means and quantiles: for rows at hand, or for a Dask data frame."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from condflow.densities.distribution import Distribution
+from condflow.estimators.base import predict_dist
+from condflow.numerics.arrays import Floats
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answers:
+    """Which columns to give for each row. With none asked for: the mean, the standard deviation,
+    and the 5%, 50% and 95% quantiles.
+
+    `above` and `below` hold thresholds t, for P(y > t) and P(y <= t). Value at risk and expected
+    shortfall take levels such as 0.99, and need a `tail`.
+    """
+
+    mean: bool = False
+    std: bool = False
+    mode: bool = False
+    quantiles: Sequence[float] = ()
+    intervals: Sequence[float] = ()
+    above: Sequence[float] = ()
+    below: Sequence[float] = ()
+    value_at_risk: Sequence[float] = ()
+    expected_shortfall: Sequence[float] = ()
+    tail: Literal["lower", "upper"] | None = None
+
+    def __post_init__(self) -> None:
+        risks = [*self.value_at_risk, *self.expected_shortfall]
+        levels = [*self.quantiles, *self.intervals, *risks]
+        for level in levels:
+            if not 0 < level < 1:
+                raise ValueError(f"A level lies between 0 and 1, as 0.95 does; {level:g} does not.")
+        if np.isnan([*self.above, *self.below]).any():
+            raise ValueError("A threshold must be a number, not NaN.")
+        if risks and self.tail not in ("lower", "upper"):
+            raise ValueError(
+                "Value at risk and expected shortfall need a tail: lower if small values are the "
+                "risk, as with returns, or upper if large ones are, as with claims."
+            )
+        if not (self.mean or self.std or self.mode or levels or len(self.above) + len(self.below)):
+            for name, value in {"mean": True, "std": True, "quantiles": (0.05, 0.5, 0.95)}.items():
+                object.__setattr__(self, name, value)
+
+    def of(self, dist: Distribution) -> dict[str, Floats]:
+        """The columns by name. With several targets, each name starts with its target's."""
+        if dist.n_targets == 1:
+            return dict(self._columns(dist))
+        return {
+            f"{target}_{name}": column
+            for j, target in enumerate(dist.names)
+            for name, column in self._columns(dist.marginal(j))
+        }
+
+    def _columns(self, dist: Distribution) -> Iterator[tuple[str, Floats]]:
+        for name in ("mean", "std", "mode"):
+            if getattr(self, name):
+                yield name, getattr(dist, name)()
+        ends = {f"q{level:.12g}": level for level in self.quantiles}
+        for level in self.intervals:
+            ends[f"lower_{level:.12g}"] = (1 - level) / 2
+            ends[f"upper_{level:.12g}"] = (1 + level) / 2
+        for query, points in (
+            (dist.ppf, ends),
+            (dist.sf, {f"p_above_{t:.12g}": t for t in self.above}),
+            (dist.cdf, {f"p_below_{t:.12g}": t for t in self.below}),
+        ):
+            if points:
+                yield from zip(points, query(np.array([*points.values()])[:, None]), strict=True)
+        for name in ("value_at_risk", "expected_shortfall"):
+            for level in getattr(self, name):
+                yield f"{name}_{level:.12g}", getattr(dist, name)(level, tail=self.tail)
+
+
+def answer(model: Any, X: Any, answers: Answers) -> dict[str, Floats]:
+    return answers.of(predict_dist(model, X))
+
+
+def check_kept(keep: Sequence[str], names: Sequence[str]) -> None:
+    if clash := set(keep) & set(names):
+        raise ValueError(f"The column {min(clash)!r} cannot be kept: a result has the same name.")
+
+
+def predict_partitions(model: Any, frame: Any, *, keep: Sequence[str] = (), **answers: Any) -> Any:
+    """Score a Dask data frame partition by partition. Nothing runs until the result is computed.
+
+    The keywords are those of `Answers`. The result has the same index, and the `keep` columns.
+    """
+    import dask
+
+    asked = Answers(**answers)
+    # One made-up row shows the result's columns, and that no column is missing.
+    probe = frame._meta.reindex(range(1)) if hasattr(model, "schema_") else frame.head(1, -1)
+    meta = _partition(probe, model, asked, keep, None).iloc[:0]
+    meta = frame._meta[list(keep)].assign(
+        **{n: meta[n].to_numpy() for n in meta.columns[len(keep) :]}
+    )
+    # As a task, and not as scattered data, the model outlives the worker that holds it.
+    shared = dask.delayed(model, traverse=False)
+    return frame.map_partitions(_partition, shared, asked, tuple(keep), meta, meta=meta)
+
+
+def _partition(part: Any, model: Any, asked: Answers, keep: Sequence[str], empty: Any) -> Any:
+    if not len(part):
+        return empty
+    columns = answer(model, part, asked)
+    check_kept(keep, list(columns))
+    return part[list(keep)].assign(**columns)
