@@ -1,5 +1,7 @@
 import json
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -103,6 +105,19 @@ def test_newer(path):
     rewrite(path, version=str(storage.FORMAT_VERSION + 1))
     with pytest.raises(ValueError, match="newer condflow"):
         load(path)
+
+
+def test_a_new_process_knows_every_class_that_can_be_saved(path):
+    script = """
+import importlib, pkgutil, sys, condflow, condflow.records
+condflow.load(sys.argv[1])
+known = set(condflow.records.RECORDS)
+for module in pkgutil.walk_packages(condflow.__path__, "condflow."):
+    if not module.name.endswith("__main__"):
+        importlib.import_module(module.name)
+assert known == set(condflow.records.RECORDS), set(condflow.records.RECORDS) - known
+"""
+    subprocess.run([sys.executable, "-c", script, path], check=True)
 
 
 def test_only_listed_classes_are_built(path):

@@ -49,7 +49,7 @@ def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"condflow.{module}"), name)
-    if name in ("evaluation", "flows", "plots", "simulators"):
+    if name in ("evaluation", "flows", "plots", "report", "simulators"):
         return import_module(f"condflow.{name}")
     raise AttributeError(f"module 'condflow' has no attribute {name!r}")
 

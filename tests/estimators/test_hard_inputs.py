@@ -42,7 +42,8 @@ def frame():
     )
     effects = X["size"] + 2 * (X["town"] == "Rye") + X["new"] + 2 * (X["sold"].dt.day_of_week > 4)
     X.loc[::10, "size"] = np.nan
-    return X, (effects + 0.2 * rng.normal(size=n)).rename("price")
+    y = (effects + 0.2 * rng.normal(size=n)).rename("price")
+    return X, (y * 2**22).round() / 2**22  # so that adding 1e9 loses none of its digits
 
 
 @pytest.fixture(scope="module")
@@ -73,11 +74,8 @@ def test_polars_gives_the_same_model_as_pandas(model, frame):
 def test_rescaled_target_gives_the_rescaled_model(model, frame, factor, shift):
     X, y = frame
     quantiles = fit(X, y * factor + shift).predict_quantiles(X[:50], LEVELS)
-    # Adding 1e9 rounds y itself in the seventh decimal, which training then amplifies.
-    tolerance = 0.02 if shift else 1e-4
-    assert_allclose(
-        (quantiles - shift) / factor, model.predict_quantiles(X[:50], LEVELS), atol=tolerance
-    )
+    expected = model.predict_quantiles(X[:50], LEVELS)
+    assert_allclose((quantiles - shift) / factor, expected, atol=1e-4)
 
 
 def test_constant_and_empty_features_may_later_vary(model, frame):
@@ -172,7 +170,9 @@ def test_row_weights_reach_the_loss_the_scaling_the_validation_and_the_score():
     assert model.score(X, y, weights) == pytest.approx(np.average(each, weights=weights))
 
     def validation_nll(weights_val):
-        fitted = fit(X, y, weights, X_val=-X[:200], y_val=y[:200], sample_weight_val=weights_val)
+        fitted = clone(model).fit(
+            X, y, weights, X_val=-X[:200], y_val=y[:200], sample_weight_val=weights_val
+        )
         return min(outcome.validation_nll for outcome in fitted.recipes_)
 
     assert validation_nll(weights[:200]) < validation_nll(10 - weights[:200]) - 0.5

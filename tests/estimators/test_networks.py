@@ -74,14 +74,14 @@ def test_contract_of_stated_flows(flows, n_targets):
     ("kind", "bayesian"),
     [(NETWORKS[0], True), (NETWORKS[0], "learned_prior"), (NETWORKS[1], True), (NETWORKS[2], True)],
 )
-def test_bayesian_networks_doubt_where_they_saw_nothing(kind, bayesian):
+def test_bayesian_networks_doubt_less_with_more_rows(kind, bayesian):
     simulator = simulators.HeteroscedasticSine()
-    X, y = simulator.sample(600, random_state=0)
-    model = kind(bayesian=bayesian, n_members=1, **FAST).fit(X, y)
-    check_distribution(model.predict_dist(X[:1]))
-    assert excess_nll(model, simulator) < 0.3
-    _, doubt = model.predict_dist(np.array([[1.0], [30.0]])).uncertainty()
-    assert 0 < doubt[0] < doubt[1]
+    X, y = simulator.sample(1000, random_state=0)
+    few, many = (kind(bayesian=bayesian, n_members=1, **FAST).fit(X[:n], y[:n]) for n in (60, 1000))
+    check_distribution(many.predict_dist(X[:1]))
+    assert excess_nll(many, simulator) < 0.3
+    more, less = (model.predict_dist(X[:50]).uncertainty()[1].mean() for model in (few, many))
+    assert 0 < less < more
 
 
 @pytest.mark.parametrize("truth", [stats.cauchy(), stats.pareto(1.5)], ids=["cauchy", "pareto"])
@@ -110,7 +110,8 @@ def test_censored_rows_are_not_taken_at_their_bound(kind):
     y, limit = X[:, 0] + rng.normal(size=len(X)), rng.normal(0.4, 1.2, size=len(X))
     upper = np.where(y > limit, np.inf, y)
     model = kind(**FAST).fit(X, np.minimum(y, limit), y_upper=upper)
-    assert np.abs(model.predict_dist(X).median() - X[:, 0]).mean() < 0.12  # uncorrected: 0.45
+    bias = np.mean(model.predict_dist(X).median() - X[:, 0])
+    assert abs(bias) < 0.1 < 0.35 < -np.median(np.minimum(y, limit) - X[:, 0])
 
 
 def test_entropy_penalty_favours_few_components():

@@ -26,8 +26,8 @@ def heads(d):
     flows = ["affine", "tail", "spline"] if d == 1 else ["autoregressive"]
     return [
         FlowHead(chain_of(flows, d)),
-        MixtureHead(d, 3, 0.0),
-        KernelHead(d, 4, 2, "random", True),
+        MixtureHead(d, 0.0, 3),
+        KernelHead(d, 0.0, 4, 2, "random", True),
     ]
 
 

@@ -98,7 +98,7 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
         draft.schema_, draft.target_space_, draft.target_names_ = schema, space, names
         draft.n_features_in_ = len(schema.columns)
         yield draft
-        self.__dict__ = vars(draft)
+        self.__dict__ = dict(vars(draft))
 
     @property
     def target_(self) -> Any:
@@ -165,7 +165,9 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
 
 def load(path: str | PathLike[str]) -> Any:
     """Read a model that `save` wrote. No code from the file is run."""
+    # Importing these modules registers every class that a file may hold.
     from condflow.estimators import baselines, conformal, kernels, networks  # noqa: F401
+    from condflow.neural import ensemble  # noqa: F401
 
     return storage.read(path)
 

@@ -57,7 +57,7 @@ class MixtureDensityNetwork(NetworkEstimator):
         d = train.lower.shape[1]
         automatic = 24 if d in (2, 3) and len(train) >= 2000 else 8 if d <= 8 else 4
         count = automatic if is_auto(self.n_components) else int(self.n_components)
-        return MixtureHead(d, count, float(self.entropy_penalty)), {"n_components": count}
+        return MixtureHead(d, float(self.entropy_penalty), count), {"n_components": count}
 
 
 @record
@@ -66,8 +66,8 @@ class KernelMixtureNetwork(NetworkEstimator):
     """A network gives only weights, over `n_centers` fixed centres times `n_widths` trained widths.
 
     `center_method` is "k_means", "random", "farthest", "agglomerative" or "all" (every distinct
-    target); `keep_extremes` adds the outermost targets. The other settings are those of
-    `NetworkEstimator`.
+    target); `keep_extremes` adds the outermost targets. `entropy_penalty` favours few kernels.
+    The other settings are those of `NetworkEstimator`.
     """
 
     n_centers: int | str = "auto"
@@ -75,6 +75,7 @@ class KernelMixtureNetwork(NetworkEstimator):
     center_method: str = "k_means"
     keep_extremes: bool = True
     n_widths: int = 2
+    entropy_penalty: float = 0.0
 
     def _head(self, train: Examples) -> tuple[Head, dict[str, Any]]:
         d = train.lower.shape[1]
@@ -85,6 +86,11 @@ class KernelMixtureNetwork(NetworkEstimator):
         if count > MAX_CENTERS:
             raise ValueError(f"{count:,} centres are above the limit of {MAX_CENTERS:,}.")
         head = KernelHead(
-            d, count, int(self.n_widths), self.center_method, bool(self.keep_extremes)
+            d,
+            float(self.entropy_penalty),
+            count,
+            int(self.n_widths),
+            self.center_method,
+            bool(self.keep_extremes),
         )
         return head, {"n_centers": count}

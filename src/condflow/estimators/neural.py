@@ -17,6 +17,7 @@ from condflow.neural.heads import Head
 from condflow.neural.plan import Plan, check_settings, is_auto
 from condflow.numerics.arrays import Floats
 from condflow.tables.examples import Examples, Stream
+from condflow.tables.target import TargetSpace
 
 if TYPE_CHECKING:
     from condflow.tables.parquet import Paths

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from condflow.flows.base import Flow, Slots
-from condflow.numerics.arrays import Array, namespace
+from condflow.numerics.arrays import Array, namespace, split
 from condflow.records import record
 
 MAX_LOG_SCALE = 15.0
@@ -33,7 +33,7 @@ class Affine(Flow):
 
     def constrain(self, raw: Array, shared: Array, d: int, position: int) -> Parameters:
         xp = namespace(raw)
-        location, log_scale = xp.split(raw, 2)
+        location, log_scale = split(raw, [d, d])
         log_gain = -xp.clip(log_scale, -MAX_LOG_SCALE, MAX_LOG_SCALE)
         return Parameters(location, xp.exp(log_gain), log_gain.sum(axis=0))
 

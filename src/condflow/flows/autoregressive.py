@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,7 +11,7 @@ from condflow.flows.base import Flow, Slots
 from condflow.flows.chain import Chain
 from condflow.flows.spline import Spline
 from condflow.flows.tail import Tail
-from condflow.numerics.arrays import Array, Floats, namespace, strictly_lower
+from condflow.numerics.arrays import Array, Floats, namespace, split, strictly_lower
 from condflow.records import record
 
 REACH = 5.0  # earlier targets steer less and less beyond this, which keeps the moments finite
@@ -81,9 +80,9 @@ class Autoregressive(Flow):
 
     def constrain(self, raw: Array, shared: Array, d: int, position: int) -> Parameters:
         xp = namespace(raw)
-        centre, lower, context, own = xp.split(raw, list(accumulate(self._raw_sizes(d)))[:-1])
+        centre, lower, context, own = split(raw, self._raw_sizes(d))
         shapes = self._weight_shapes(d)
-        pieces = xp.split(shared, list(accumulate(map(math.prod, shapes)))[:-1])
+        pieces = split(shared, [math.prod(shape) for shape in shapes])
         first, *others = (
             xp.moveaxis(piece.reshape(*shape, shared.shape[1]), -1, 1)[:, None]
             for piece, shape in zip(pieces, shapes, strict=True)

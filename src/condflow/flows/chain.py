@@ -1,18 +1,13 @@
 """Flows applied one after another."""
 
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from condflow.flows.base import Flow, Slots
-from condflow.numerics.arrays import Array, Floats, namespace, take_last
+from condflow.numerics.arrays import Array, Floats, namespace, split, take_last
 from condflow.records import record
-
-
-def _split(array: Array, sizes: list[int]) -> list[Array]:
-    return namespace(array).split(array, list(accumulate(sizes))[:-1])
 
 
 @record
@@ -50,8 +45,8 @@ class Chain:
 
     def constrain(self, raw: Array, shared: Array) -> tuple[Any, ...]:
         d = self.n_targets
-        raws = _split(raw[:, None], [flow.n_raw(d) for flow in self.flows])
-        shareds = _split(shared, [flow.n_shared(d) for flow in self.flows])
+        raws = split(raw[:, None], [flow.n_raw(d) for flow in self.flows])
+        shareds = split(shared, [flow.n_shared(d) for flow in self.flows])
         return tuple(
             flow.constrain(raws[position], shareds[position], d, position)
             for position, flow in enumerate(self.flows)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from condflow.flows.base import Flow, stagger
-from condflow.numerics.arrays import Array, namespace
+from condflow.numerics.arrays import Array, namespace, split
 from condflow.records import record
 
 MARGIN = 1.001  # w.u stays above -1 / MARGIN
@@ -28,7 +28,7 @@ class Planar(Flow):
 
     def constrain(self, raw: Array, shared: Array, d: int, position: int) -> Parameters:
         xp = namespace(raw)
-        u, w, b = xp.split(raw, [d, 2 * d])
+        u, w, b = split(raw, [d, d, 1])
         # With u and w both zero, every gradient would be zero too.
         offset = stagger(position, d + 1, raw)
         w = w + xp.sign(offset[:d]) - offset[:d] / 2

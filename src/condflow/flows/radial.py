@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from condflow.flows.base import Flow, stagger
-from condflow.numerics.arrays import Array, namespace, positive
+from condflow.numerics.arrays import Array, namespace, positive, split
 from condflow.records import record
 
 
@@ -30,7 +30,7 @@ class Radial(Flow):
         return d + 2
 
     def constrain(self, raw: Array, shared: Array, d: int, position: int) -> Parameters:
-        alpha, beta, gamma = namespace(raw).split(raw, [1, 2])
+        alpha, beta, gamma = split(raw, [1, 1, d])
         return Parameters(
             positive(alpha[0], 7.0), positive(beta[0], 7.0) - 1, gamma + stagger(position, d, raw)
         )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from condflow.flows.base import Flow
-from condflow.numerics.arrays import Array, by_sign, namespace, pick, positive, rank
+from condflow.numerics.arrays import Array, by_sign, namespace, pick, positive, rank, split
 from condflow.records import record
 
 MAX_LOG_SIZE = 4.0  # of a bin's width or height, before they are normalised
@@ -56,8 +56,8 @@ class Spline(Flow):
 
     def constrain(self, raw: Array, shared: Array, d: int, position: int) -> Parameters:
         xp = namespace(raw)
-        widths, heights, slopes = xp.split(
-            raw.reshape(3 * self.bins - 1, d, *raw.shape[1:]), [self.bins, 2 * self.bins]
+        widths, heights, slopes = split(
+            raw.reshape(3 * self.bins - 1, d, *raw.shape[1:]), [self.bins, self.bins, self.bins - 1]
         )
         edge = xp.ones_like(slopes[:1])
         slopes = xp.concatenate([edge, positive(slopes, MAX_LOG_SLOPE), edge])

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from condflow.flows.base import Flow
-from condflow.numerics.arrays import Array, by_sign, namespace, positive
+from condflow.numerics.arrays import Array, by_sign, namespace, positive, split
 from condflow.records import record
 
 TINY, HUGE = 1e-9, 1e9  # beyond these, log(1 + r^2) is r^2 or 2 log r to the last digit
@@ -40,7 +40,7 @@ class Tail(Flow):
     def constrain(self, raw: Array, shared: Array, d: int, position: int) -> Parameters:
         xp = namespace(raw)
         index = self.min_index + positive(3.0 - 2.0 * raw, 12.0)
-        return Parameters(*xp.split(1 / xp.sqrt(index), 2))
+        return Parameters(*split(1 / xp.sqrt(index), [d, d]))
 
     def forward(self, params: Parameters, y: Array) -> tuple[Array, Array]:
         xp = namespace(y, params.left)

@@ -106,7 +106,7 @@ class Feeder:
         rows, self.queue = self.queue[:count], self.queue[count:]
         return rows
 
-    def _clock(self, step: Floats) -> Floats:
+    def _clock(self, step: np.ndarray) -> Floats:
         total = self.schedule.n_steps
         rising = step / min(WARM_UP_STEPS, total / 4)
         falling = np.maximum(total + 1 - step, 0.0) / (DECAY_SHARE * total)

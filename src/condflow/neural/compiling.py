@@ -27,7 +27,7 @@ def program(network: Network, arguments: tuple[Any, ...], stacked: bool) -> Call
     leaves, structure = jax.tree.flatten(arguments)
     shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
     with _one_at_a_time:
-        return _compile(network, structure, shapes, stacked, jax.config.jax_enable_x64)
+        return _compile(network, structure, shapes, stacked, jax.config.values["jax_enable_x64"])
 
 
 @lru_cache(maxsize=32)
@@ -46,11 +46,11 @@ def _compile(
 def _disk_cache() -> Iterator[None]:
     """Point JAX's persistent cache at our folder for one compilation, unless the user has one."""
     folder = os.environ.get("CONDFLOW_CACHE_DIR", user_cache_dir("condflow"))
-    if jax.config.jax_compilation_cache_dir or not folder or not _writable(folder):
+    if jax.config.values["jax_compilation_cache_dir"] or not folder or not _writable(folder):
         yield
         return
     ours = {"jax_compilation_cache_dir": folder, "jax_persistent_cache_min_compile_time_secs": 0.0}
-    theirs = {name: getattr(jax.config, name) for name in ours}
+    theirs = {name: jax.config.values[name] for name in ours}
     _configure(ours)
     try:
         yield

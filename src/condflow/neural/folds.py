@@ -24,7 +24,7 @@ class Fold(NamedTuple):
 def random_folds(
     examples: Examples, n_folds: int, rng: np.random.Generator, limit: int | None = None
 ) -> list[Fold]:
-    """The first `limit` folds of a partition that splits no group, and no set of copies of a row."""
+    """The first `limit` folds of a partition that splits no group and no copies of a row."""
     units = _copies(examples) if examples.groups is None else examples.groups
     _, units, sizes = np.unique(units, return_inverse=True, return_counts=True)
     if len(sizes) < 2:
@@ -104,9 +104,10 @@ def _copies(examples: Examples) -> Indices:
 
 
 def _labels(rows: np.ndarray) -> Indices:
-    """Equal labels for equal rows, from a hash of their bits."""
+    """Equal labels for equal rows, in order of first appearance, which no change of unit alters."""
     digest = np.zeros(len(rows), dtype=np.uint64)
     for column in rows.T:
         digest = (digest ^ column.view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
         digest ^= digest >> np.uint64(32)
-    return np.unique(digest, return_inverse=True)[1]
+    _, first, labels = np.unique(digest, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[labels]

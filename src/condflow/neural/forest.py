@@ -37,6 +37,8 @@ class Forest:
         from sklearn.tree import ExtraTreeRegressor
 
         x, trees = np.asfortranarray(x, dtype=np.float32), []
+        # With exact sums, the units that y came in cannot break a tie between two splits.
+        y = np.round(y * 2**20) / 2**20
         n_rows = min(len(x), MAX_ROWS)
         tree = ExtraTreeRegressor(
             min_samples_split=2 + 2 * (n_rows // MAX_LEAVES),

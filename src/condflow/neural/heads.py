@@ -48,7 +48,7 @@ class Head(ABC):
         """From the training targets, of shape (n, d)."""
         return np.zeros(0)
 
-    def penalty(self, raw: Array) -> Array:
+    def penalty(self, raw: Array, shared: Array) -> Array:
         """Added to each row's loss in training."""
         return 0.0
 

@@ -1,6 +1,5 @@
 """What the network reads: encoded columns, other views of them, and scouts' predictions."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Self
@@ -64,7 +63,9 @@ class Inputs:
         spans = pairwise(accumulate(sizes, initial=1))
         return {kind: slice(*span) for kind, span in zip(KINDS, spans, strict=True)}
 
-    def transform(self, columns: Floats, scouts: Scouts | None, dtype: DTypeLike = float) -> Floats:
+    def transform(
+        self, columns: Floats, scouts: Scouts | None, dtype: DTypeLike = float
+    ) -> np.ndarray:
         """Without `scouts`, their place stays zero."""
         x, layout = np.zeros((len(columns), self.width), dtype=dtype), self.layout
         x[:, 0] = 1.0

@@ -66,12 +66,18 @@ class Member:
             weights = np.append(weights, np.full(network.size, variational.INITIAL_LOG_DEVIATION))
             pace, matrices = np.tile(pace, 2), np.append(matrices, 0 * matrices)
 
-        dials = (pace, recipe.weight_decay * matrices, recipe.l1 * matrices, recipe.dropout)
+        knobs = steps.Knobs(
+            pace.astype(np.float32),
+            (recipe.weight_decay * matrices).astype(np.float32),
+            (recipe.l1 * matrices).astype(np.float32),
+            np.float32(recipe.dropout),
+            prior,
+        )
         return cls(
             Feeder(network, recipe, schedule, layout["numbers"], fold.train, rng),
             fold,
             steps.State(*np.array([weights, weights, 0 * weights, 0 * weights], dtype=np.float32)),
-            steps.Knobs(*(np.asarray(dial, dtype=np.float32) for dial in dials), prior),
+            knobs,
             int(rng.integers(2**63)),
         )
 

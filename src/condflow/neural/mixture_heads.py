@@ -18,6 +18,7 @@ from condflow.numerics.arrays import (
     namespace,
     normal_logpdf,
     solve_unit_lower,
+    split,
     strictly_lower,
 )
 from condflow.numerics.centers import choose_centers
@@ -36,6 +37,7 @@ class Components(NamedTuple):
 @dataclass(frozen=True)
 class GaussianHead(Head):
     d: int
+    entropy_penalty: float
 
     @property
     def n_targets(self) -> int:
@@ -43,6 +45,12 @@ class GaussianHead(Head):
 
     @abstractmethod
     def components(self, raw: Array, shared: Array) -> Components: ...
+
+    def penalty(self, raw: Array, shared: Array) -> Array:
+        if not self.entropy_penalty:
+            return 0.0
+        log_weights = self.components(raw, shared).log_weights
+        return -self.entropy_penalty * (namespace(raw).exp(log_weights) * log_weights).sum(axis=0)
 
     def log_likelihood(
         self, raw: Array, shared: Array, y: Array, upper: Array | None, widening: Array = 0.0
@@ -78,7 +86,6 @@ class MixtureHead(GaussianHead):
     """The network gives each component's weight, mean, scales and correlations."""
 
     n_components: int
-    entropy_penalty: float
 
     @property
     def n_raw(self) -> int:
@@ -91,8 +98,8 @@ class MixtureHead(GaussianHead):
 
     def components(self, raw: Array, shared: Array) -> Components:
         xp, d = namespace(raw), self.d
-        raw = raw.reshape(-1, self.n_components, *raw.shape[1:])
-        logits, means, log_scales, lower = xp.split(raw, [1, 1 + d, 1 + 2 * d])
+        raw = raw.reshape(len(raw) // self.n_components, self.n_components, *raw.shape[1:])
+        logits, means, log_scales, lower = split(raw, [1, d, d, d * (d - 1) // 2])
         log_scales = xp.clip(log_scales, -MAX_LOG_SCALE, MAX_LOG_SCALE)
         # Equal components would get equal gradients for ever.
         apart = np.stack([stagger(k, d, logits[0]) for k in range(self.n_components)], axis=1)
@@ -102,12 +109,6 @@ class MixtureHead(GaussianHead):
             log_scales,
             strictly_lower(lower, d) if d > 1 else None,
         )
-
-    def penalty(self, raw: Array) -> Array:
-        if not self.entropy_penalty:
-            return 0.0
-        log_weights = raw[: self.n_components] - logsumexp(raw[: self.n_components])
-        return -self.entropy_penalty * (namespace(raw).exp(log_weights) * log_weights).sum(axis=0)
 
 
 @record
@@ -149,7 +150,7 @@ class KernelHead(GaussianHead):
         xp = namespace(raw)
         centers, log_widths = (
             part.reshape(self.d, -1, *shared.shape[1:])
-            for part in xp.split(shared, [self.n_frozen])
+            for part in split(shared, [self.n_frozen, self.d * self.n_widths])
         )
         return Components(
             raw - logsumexp(raw),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from condflow.neural.heads import Head
-from condflow.numerics.arrays import Array, Floats, namespace
+from condflow.numerics.arrays import Array, Floats, namespace, product
 from condflow.records import record
 
 BLOCK = 256  # rows that NumPy takes at once, so that the hidden layers stay in the cache
@@ -17,7 +17,8 @@ BLOCK = 256  # rows that NumPy takes at once, so that the hidden layers stay in 
 
 def _silu(x: Array) -> Array:
     half = 0.5 * x
-    return half + half * namespace(x).tanh(half)
+    # In single precision, as in training: NumPy's float64 tanh is many times slower.
+    return half * (1 + namespace(x).tanh(half.astype(np.float32)))
 
 
 def _elu(x: Array) -> Array:
@@ -91,16 +92,16 @@ class Network:
         xp, hidden = namespace(x, parts.skip), x
         units = pairwise(accumulate(self.hidden_sizes, initial=0))
         for layer, (first, last) in zip(parts.layers, units, strict=False):
-            hidden = ACTIVATIONS[self.activation](layer @ hidden)
+            hidden = ACTIVATIONS[self.activation](product(layer, hidden))
             if keep is not None:
                 hidden = hidden * keep[first:last]
             hidden = xp.concatenate([xp.ones_like(hidden[..., :1, :]), hidden], axis=-2)
-        raw, shift = parts.layers[-1] @ hidden, parts.skip @ x
+        raw, shift = product(parts.layers[-1], hidden), parts.skip @ x
         moves = np.zeros((self.head.n_raw, self.head.n_targets), dtype=x.dtype)
         moves[self.head.slots.location, np.arange(self.head.n_targets)] = 1.0
         return raw + moves @ shift
 
-    def head_inputs(self, stack: Floats, x: Floats) -> tuple[Floats, Floats]:
+    def head_inputs(self, stack: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The raw and shared parameters of a stack of networks, for inputs (n, width)."""
         parts = self.parts(stack)
         raw = np.empty((self.head.n_raw, len(stack), len(x)), dtype=x.dtype)

@@ -53,7 +53,7 @@ class LevelMeans:
 
     @classmethod
     def fit(cls, levels: Indices, n_levels: int, y: Floats, weights: Floats) -> Self:
-        def total(values: Floats) -> Floats:
+        def total(values: Floats) -> np.ndarray:
             each = np.broadcast_to(values[:, None], levels.shape)
             return np.bincount(levels[levels >= 0], each[levels >= 0], minlength=n_levels)
 

@@ -55,10 +55,10 @@ def _loss(weights: Array, network: Network, batch: Batches, knobs: Knobs) -> tup
     if batch.dice is not None:
         keep = (batch.dice >= knobs.dropout * 2**16) / (1 - knobs.dropout)
     parts = network.parts(weights)
-    raw = network.raw(parts, batch.x.T, keep)[:, None]
+    raw, shared = network.raw(parts, batch.x.T, keep)[:, None], parts.shared[:, None, None]
     upper = None if batch.upper is None else batch.upper.T
-    nll = -head.log_likelihood(raw, parts.shared[:, None, None], batch.y.T, upper)[0] @ batch.weight
-    return nll + penalty + jnp.sum(batch.weight * head.penalty(raw)), nll
+    nll = -head.log_likelihood(raw, shared, batch.y.T, upper)[0] @ batch.weight
+    return nll + penalty + jnp.sum(batch.weight * head.penalty(raw, shared)), nll
 
 
 def _step(network: Network, state: State, batch: Batches, knobs: Knobs) -> tuple[State, Array]:

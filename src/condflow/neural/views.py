@@ -1,6 +1,7 @@
 """Other views of the numeric columns, in which a small network sees fine structure sooner."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -32,14 +33,15 @@ class Ramps:
         gaps = (np.diff(ordered, axis=0) > 0).sum(axis=0)
         wanted = np.where(gaps > 1, gaps, 0)
         each = max(n for n in range(MAX_RAMPS + 1) if np.minimum(wanted, n).sum() <= room)
-        source, ends = [], []
+        source: list[int] = []
+        ends: list[tuple[float, float]] = []
         for column in np.flatnonzero(wanted) if each > 1 else ():
             values = ordered[:, column]
             if wanted[column] > each:
                 values = values[np.linspace(0, len(values) - 1, each + 1).astype(int)]
             knots = np.unique(values)
             source += [column] * (len(knots) - 1)
-            ends += list(zip(knots[:-1], knots[1:], strict=True))
+            ends += pairwise(knots)
         low, high = np.reshape(ends, (-1, 2)).T
         return cls(np.array(source, dtype=np.intp), (low + high) / 2, 2 / (high - low))
 

@@ -1,6 +1,8 @@
 """Functions that serve NumPy and JAX arrays alike, so that each formula is written once."""
 
 import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -108,3 +110,21 @@ def solve_unit_lower(lower: Array, z: Array) -> Array:
     for column in range(len(z)):
         z = z - lower[:, column] * z[column]
     return z
+
+
+def split(array: Array, sizes: Sequence[int]) -> list[Array]:
+    """Consecutive pieces of these sizes along the first axis."""
+    edges = tuple(accumulate(sizes, initial=0))
+    if namespace(array) is np:
+        return [array[start:end] for start, end in pairwise(edges)]
+    from condflow.numerics import gradients
+
+    return gradients.split(array, edges)
+
+
+def product(matrix: Array, columns: Array) -> Array:
+    if namespace(matrix, columns) is np:
+        return matrix @ columns
+    from condflow.numerics import gradients
+
+    return gradients.product(matrix, columns)
