@@ -56,7 +56,12 @@ def logistic() -> Pipeline:
         remainder=StandardScaler(),
     )
     search = LogisticRegressionCV(
-        Cs=5, l1_ratios=[0], scoring="neg_log_loss", max_iter=2000, use_legacy_attributes=False
+        Cs=5,
+        cv=3,
+        l1_ratios=[0],
+        scoring="neg_log_loss",
+        max_iter=2000,
+        use_legacy_attributes=False,
     )
     return make_pipeline(encode, search)
 

@@ -4,8 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from sklearn.model_selection import cross_val_score
 
 from condflow import Target, storage
+from condflow.estimators.baselines import LinearBaseline
 from condflow.tables.outcomes import read_outcomes
 from condflow.tables.target import TargetSpace
 
@@ -86,6 +88,14 @@ def test_the_warp_makes_the_values_about_gaussian(name):
 def test_a_tie_at_the_minimum_is_not_stretched():
     y = np.where(chance < 0.3, 0, np.exp(normal))
     assert cells(space_of(y, "continuous"), 0)[0] > -1.5
+
+
+def test_the_tail_beside_a_large_mass_lies_where_a_normal_one_would():
+    # Further out, it would be beyond a spline's reach, and the mean would come out too high.
+    y = np.r_[np.zeros(28_000), np.full(300, 200), 200 + np.exp(6.5 + 1.3 * normal)]
+    levels = np.array([0.95, 0.99, 0.999])
+    latent = cells(space_of(y), np.quantile(y, levels))[0]
+    np.testing.assert_allclose(latent, stats.norm.ppf(levels), atol=0.35)
 
 
 def test_a_remote_mass_leaves_room_for_the_other_values():
@@ -215,10 +225,20 @@ def test_a_space_survives_the_model_file(tmp_path):
     [
         ("wine", "whole numbers"),
         ("concrete", "continuous"),
-        ("california_housing", "continuous; a mass at 500001"),
+        ("california_housing", "continuous; a mass at 500001; fitted on a log-like scale"),
         ("auto_claims", "continuous; fitted on a log-like scale"),
         ("protein", "continuous; never below 0"),
     ],
 )
 def test_real_targets(table, name, words):
     assert str(Target.settle(table(name)[1])) == words
+
+
+def test_a_settled_kind_keeps_a_search_comparable():
+    # Only the last fold's test rows show that the grid has half steps.
+    y = np.r_[np.rint(normal[:299]), 0.5]
+    X = normal[:300, None]
+    guessed = cross_val_score(LinearBaseline(), X, y, cv=3)
+    settled = cross_val_score(LinearBaseline(target=Target.settle(y)), X, y, cv=3)
+    assert guessed[-1] == -np.inf
+    assert np.isfinite(settled).all()

@@ -1,12 +1,11 @@
 """The distribution of the targets themselves, from a density on their latent axes."""
 
-from typing import Self, cast
-
 import numpy as np
 
 from condflow.densities.axis import Axis
-from condflow.densities.base import Joint, Rows, Univariate
+from condflow.densities.base import Joint, Univariate
 from condflow.densities.expectations import Integrand, per_row
+from condflow.densities.mapped import Mapped
 from condflow.densities.rescaled import Rescaled
 from condflow.numerics.arrays import Floats, logsumexp
 from condflow.numerics.quadrature import sobol_points
@@ -21,7 +20,7 @@ def observe(latent: Univariate, axis: Axis) -> Univariate:
     return Observed(latent, axis)
 
 
-class Observed(Univariate):
+class Observed(Mapped, Univariate):
     """One target. `logpdf` is a log probability where a value owns an interval of the axis."""
 
     def __init__(self, latent: Univariate, axis: Axis) -> None:
@@ -30,20 +29,6 @@ class Observed(Univariate):
             self.atoms = tuple(axis.masses.tolist())
         else:
             self.step = axis.grid.step
-
-    @property
-    def width(self) -> int:
-        return self.latent.width
-
-    def __len__(self) -> int:
-        return len(self.latent)
-
-    def take(self, rows: Rows) -> Self:
-        return type(self)(self.latent.take(rows), self.axis)
-
-    def members(self) -> tuple[Floats, Self]:
-        weights, members = self.latent.members()
-        return weights, type(self)(cast(Univariate, members), self.axis)
 
     def snap(self, y: Floats) -> Floats:
         return y if self.axis.grid is None else self.axis.grid.nearest(y)
@@ -96,25 +81,11 @@ class Observed(Univariate):
         return self.latent.expect(lambda u, rows: f(axis.value(u), rows), low, high, kinks)
 
 
-class ObservedJoint(Joint):
+class ObservedJoint(Mapped, Joint):
     """Several targets. A cell's probability is the latent density averaged over fixed points."""
 
     def __init__(self, latent: Joint, axes: tuple[Axis, ...]) -> None:
         self.latent, self.axes, self.n_targets = latent, axes, len(axes)
-
-    @property
-    def width(self) -> int:
-        return self.latent.width
-
-    def __len__(self) -> int:
-        return len(self.latent)
-
-    def take(self, rows: Rows) -> Self:
-        return type(self)(self.latent.take(rows), self.axes)
-
-    def members(self) -> tuple[Floats, Self]:
-        weights, members = self.latent.members()
-        return weights, type(self)(cast(Joint, members), self.axes)
 
     def cov(self) -> Floats:
         if not all(axis.is_linear for axis in self.axes):

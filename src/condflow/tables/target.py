@@ -249,8 +249,7 @@ def _fit_column(stated: Target, column: Outcomes) -> tuple[Target, Axis]:
 
     warp = None
     if stated.warp:
-        ordinary = ~np.isin(values, atoms) | (grid is not None and ~np.isin(values, masses))
-        warp, pays = guess.best_warp(values[ordinary], weights[ordinary], values[[0, -1]], grid)
+        warp, pays = guess.best_warp(values, weights, atoms, grid)
         warp = warp if pays or stated.warp is True else None
 
     settled = Target(

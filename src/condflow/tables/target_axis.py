@@ -1,11 +1,13 @@
 """Lays out the latent axis of one target: its warp, the gaps of its masses, and its scale."""
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtr, ndtri
 
 from condflow.densities.axis import Axis, Grid, Warp
 from condflow.numerics.arrays import Floats, normal_logpdf
 
-_GAP_LIMITS = 0.05, 3.0  # in standard deviations
+_NARROWEST = 0.05  # gap, in standard deviations
 _MARGIN = 3.0  # how much further the gap of a cap or a floor reaches, in standard deviations
 
 
@@ -14,6 +16,24 @@ def linear_warp(values: Floats, weights: Floats) -> Warp:
     centre = float(values[np.argmax(weights)])
     narrow = 1e-6 * (abs(centre) or 1.0)
     return Warp(centre, float(values[-1] - values[0]) or narrow)
+
+
+def normal_scores(
+    values: Floats, shares: Floats, masses: Floats
+) -> tuple[NDArray[np.bool_], Floats, Floats]:
+    """Where the values would lie on a standard normal axis, which the latent one imitates.
+
+    Gives which values are no masses, their scores with the masses' gaps taken out, and the width
+    of each gap.
+    """
+    levels = np.concatenate([[0.0], np.cumsum(shares)]).clip(1e-12, 1 - 1e-12)
+    low, high = (ndtri(levels[np.searchsorted(values, masses, side)]) for side in ("left", "right"))
+    # A mass at an end reaches to infinity. Its gap is the part that is centred on its mean.
+    share = np.maximum(ndtr(high) - ndtr(low), 1e-12)
+    mean = ((np.exp(normal_logpdf(low)) - np.exp(normal_logpdf(high))) / share).clip(low, high)
+    widths = 2 * np.minimum(high - mean, mean - low)
+    jumps = np.concatenate([[0.0], np.cumsum(widths)])[np.searchsorted(masses, values)]
+    return ~np.isin(values, masses), ndtri((levels[:-1] + levels[1:]) / 2) - jumps, widths
 
 
 def lay_out(
@@ -29,18 +49,14 @@ def lay_out(
     `masses` is ascending, and includes the `bounds` that are finite.
     """
     shares, warped = weights / weights.sum(), warp(values)
-    ordinary = ~np.isin(values, masses)
-    spread = max(_moments(warped, shares)[1], _moments(warped[ordinary], shares[ordinary])[1]) or 1
-
-    # A gap is as wide as its mass would be at the density around it, which keeps the latent
-    # density smooth.
-    gaps = np.empty(len(masses))
-    for i, mass in enumerate(masses):
-        distances = (warped[ordinary] - warp(mass)) / (0.25 * spread)
-        density = shares[ordinary] @ np.exp(normal_logpdf(distances)) / (0.25 * spread)
-        cell = 0 if grid is None else warp(mass + grid.step / 2) - warp(mass - grid.step / 2)
-        gaps[i] = shares[values == mass].sum() / (density + 1e-9 / spread) - cell
-    gaps = gaps.clip(*np.multiply(_GAP_LIMITS, spread))
+    ordinary, scores, widths = normal_scores(values, shares, masses)
+    # The length of one normal score. If all values are masses, the gaps dwarf what lies between.
+    unit = _moments(warped, shares)[1] * (1 if ordinary.any() else 10) or 1.0
+    own, normal = (_moments(part[ordinary], shares[ordinary])[1] for part in (warped, scores))
+    if normal > 1e-3:
+        unit = max(unit, own / normal)
+    cells = 0 if grid is None else warp(masses + grid.step / 2) - warp(masses - grid.step / 2)
+    gaps = np.maximum(unit * widths - cells, unit * _NARROWEST)
 
     jumps = np.concatenate([[0.0], np.cumsum(gaps)])
     before, after = (jumps[np.searchsorted(masses, values, side)] for side in ("left", "right"))

@@ -5,17 +5,18 @@ depend on the unit or the origin, so that a rescaled target gets the same model.
 """
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
 
 from condflow.densities.axis import Grid, Warp
 from condflow.numerics.arrays import Floats
+from condflow.tables.target_axis import normal_scores
 
 MIN_ROWS = 50  # ties among fewer rows prove nothing
 MIN_PILE = 5  # rows at the smallest or largest value
 MIN_SHARE = 0.04  # of the rows that no other mass holds, for a mass inside the range
 MAX_MASSES = 12
 COARSE_SPREAD, COUNT_SPREAD = 40, 300  # the widest spread, in steps, of a guessed grid
-MIN_WARP_GAIN = 0.08  # in the squared correlation with normal scores
+MIN_WARP_GAIN = 0.06  # in the squared correlation with normal scores
 
 
 def guess_grid(values: Floats, counts: Floats) -> Grid | None:
@@ -79,22 +80,23 @@ def guess_masses(values: Floats, counts: Floats, grid: Grid | None) -> Floats:
 
 
 def best_warp(
-    values: Floats, weights: Floats, ends: Floats, grid: Grid | None
+    values: Floats, weights: Floats, masses: Floats, grid: Grid | None
 ) -> tuple[Warp | None, bool]:
     """The mildest warp that makes the values about as Gaussian as any, and whether it pays.
 
-    It bends only between the two `ends`. The measure is the correlation with normal scores. Unlike
-    a likelihood, it gains nothing from stretching the axis around a tied value.
+    The measure is the correlation with normal scores. Unlike a likelihood, it gains nothing from
+    stretching the axis around a tied value.
     """
+    ends = values[[0, -1]]
+    ordinary, scores, _ = normal_scores(values, weights / weights.sum(), masses)
+    values, weights = values[ordinary], weights[ordinary]
     if len(values) < 10:
         return None, False
-    shares = weights / weights.sum()
-    levels = np.cumsum(shares)
     # A few hundred values stand for all, the extremes among them.
+    levels = np.cumsum(weights / weights.sum())
     picks = np.searchsorted(levels, ndtr(np.linspace(-5.5, 5.5, 256))).clip(max=len(values) - 1)
     picks = np.unique(np.concatenate([[0, len(values) - 1], picks]))
-    y, share = values[picks], np.diff(levels[picks], prepend=0.0)
-    scores = ndtri((levels - shares / 2)[picks].clip(1e-12, 1 - 1e-12))
+    y, share, scores = values[picks], np.diff(levels[picks], prepend=0.0), scores[ordinary][picks]
     scores -= share @ scores
 
     def normality(warped: Floats) -> Floats:

@@ -1,0 +1,33 @@
+"""What all densities share that map the values of another."""
+
+from copy import copy
+from typing import Any, Self
+
+from condflow.densities.base import Density, Rows
+from condflow.numerics.arrays import Floats
+
+
+class Mapped(Density):
+    """The map is the same for all rows, so rows and members are those of `latent`."""
+
+    latent: Any
+
+    @property
+    def width(self) -> int:
+        return self.latent.width
+
+    def __len__(self) -> int:
+        return len(self.latent)
+
+    def take(self, rows: Rows) -> Self:
+        return self._over(self.latent.take(rows))
+
+    def members(self) -> tuple[Floats, Self]:
+        weights, members = self.latent.members()
+        return weights, self._over(members)
+
+    def _over(self, latent: Density) -> Self:
+        other = copy(self)
+        other.latent = latent
+        vars(other).pop("points", None)  # a joint density caches them for its own rows
+        return other
