@@ -62,6 +62,7 @@ def test_a_mass_counts_if_it_is_not_negligible():
     assert_array_equal(region.contains(0), [True, True, False])
     assert_array_equal(region.intervals[:2, 0], 0)
     assert region.size[0] == 0
+    assert_array_equal(dist.hdr(1).intervals, [[[0, np.inf]]] * 3)
     assert_allclose(dist.mode(), [0, 0, 6], atol=1e-4)
 
 

@@ -16,12 +16,12 @@ from condflow.densities.expectations import (
     integrate_outward,
     per_row,
 )
-from condflow.flows import Chain, spline
+from condflow.flows import Chain, radial, spline
 from condflow.numerics.arrays import Floats, normal_logpdf
 from condflow.numerics.parallel import BLOCK, slices
 from condflow.numerics.quadrature import NODES, Index, Panels, apply_rule, integrate, sobol_points
 
-MEMBER_TOLERANCE = 2.5e-5
+MEMBER_TOLERANCE = 6e-5  # between knots all is smooth, and the error estimates run high
 
 
 def flow_density(chain: Chain, raw: Floats, shared: Floats, weights: Floats) -> Density:
@@ -80,15 +80,16 @@ class FlowDensity(_Members, Blend):
         return np.where(share < 1, share * outermost + (1 - share) * self._average(own), outermost)
 
     def _knots(self) -> Floats:
-        """The normal scores (B, n) of one member's spline knots, between which it is smooth."""
-        knots = [np.empty((0, self.n))]
-        for after, own in enumerate(self.params, start=1):
+        """The normal scores (B, n) at which one member's chain is not smooth."""
+        knots = np.empty((1, 0, 1, self.n))
+        for flow, own in zip(self.chain.flows, self.params, strict=True):
+            if knots.size:
+                knots = flow.forward(own, knots)[0]
             if isinstance(own, spline.Parameters):
-                rest = Chain(self.chain.flows[after:], 1)
-                knots.append(
-                    rest.forward(self.params[after:], own.outputs[None, :, 0, 0])[0][0, :, 0]
-                )
-        return np.concatenate(knots)
+                knots = np.concatenate([knots, own.outputs[None, :, 0, 0]], axis=1)
+            elif isinstance(own, radial.Parameters):
+                knots = np.concatenate([knots, own.gamma], axis=1)
+        return knots[0, :, 0]
 
     def members(self) -> tuple[Floats, Self]:
         if self.width == 1:
@@ -111,8 +112,8 @@ class FlowDensity(_Members, Blend):
     ) -> Floats:
         """Member by member along z, which needs neither roots nor densities."""
         weights, flat = self.members()
-        # A member's error counts only for its share, and the members' errors partly cancel.
-        tolerances = np.repeat(MEMBER_TOLERANCE / np.maximum(weights, 0.1), self.n)
+        # The members' errors partly cancel.
+        tolerances = np.repeat(MEMBER_TOLERANCE / np.sqrt(np.maximum(weights, 0.1)), self.n)
         knots = flat._knots()
         marks = per_row(lower, upper, breaks, self.n)
         marks = self._scores(marks)[0].reshape(len(marks), -1)

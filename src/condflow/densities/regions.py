@@ -73,7 +73,8 @@ class Profile:
         self._add(body)
         self.floor = np.where(self.heights > LOWEST, self.heights, np.inf).min(axis=0)
 
-        ends = np.clip(density.quantile(np.array([[-np.inf], [np.inf]])), -1e300, 1e300)
+        self.support = density.quantile(np.array([[-np.inf], [np.inf]]))
+        ends = np.clip(self.support, -1e300, 1e300)
         jumps = np.concatenate([ends, np.reshape(density.atoms, (-1, 1)) + np.zeros(len(density))])
         self._add(
             np.concatenate([np.nextafter(jumps, -np.inf), jumps, np.nextafter(jumps, np.inf)])
@@ -189,22 +190,22 @@ class Profile:
         found = _find_root(surplus, bracket, (np.arange(len(coverage)),), xatol=1e-10, fatol=1e-8)
         level = np.where(np.abs(found.f_x) <= 1e-8, found.x, found.bracket[0])
         level = np.where(coverage < 1, level, -np.inf)
-        return level, self._intervals(level)
+        return level, self._intervals(level, self.support.T)
 
     def above(self, level: Floats) -> tuple[Floats, Floats]:
         """This level, and the intervals of its region."""
         self._refine(level)
-        return level, self._intervals(level)
+        return level, self._intervals(level, np.array([-np.inf, np.inf]))
 
-    def _intervals(self, level: Floats) -> Floats:
-        """Shape (n, k, 2), padded with NaN."""
+    def _intervals(self, level: Floats, everything: Floats) -> Floats:
+        """Shape (n, k, 2), padded with NaN. A level of -inf gives the interval `everything`."""
         ends, owners = self._ends(level, np.arange(len(level)))
         places = np.arange(len(owners)) - np.searchsorted(owners, owners)
         intervals = np.full((len(level), places.max(initial=0) + 1, 2), np.nan)
         intervals[owners, places] = ends.T
         if (whole := level == -np.inf).any():
             intervals[whole] = np.nan
-            intervals[whole, 0] = -np.inf, np.inf
+            intervals[whole, 0] = np.broadcast_to(everything, (len(level), 2))[whole]
         return intervals
 
 
