@@ -56,7 +56,7 @@ def normal_log_mass(lower: Array, upper: Array) -> Array:
         return near + xp.log(-xp.expm1(far - near))
 
 
-def take_last(array: Floats, rows: Array) -> Floats:
+def take_last(array: Array, rows: Array) -> Array:
     """`array[..., rows]` in C order, which NumPy's indexing does not give and loops need."""
     if isinstance(rows, slice):
         return np.ascontiguousarray(array[..., rows])
