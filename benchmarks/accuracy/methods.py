@@ -1,8 +1,11 @@
 """Every method by name: the peers, condflow at each effort, and its ablations."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
+from unittest.mock import patch
 
 import joblib
 import numpy as np
@@ -14,18 +17,23 @@ from benchmarks.accuracy.peer import Targets
 from benchmarks.accuracy.scores import Method
 from benchmarks.accuracy.torch_peers import Cde, LightGBMLSS, Zuko
 from benchmarks.accuracy.tree_peers import CatBoost, NGBoost, QuantileForest
+from condflow import NormalizingFlowNetwork
+from condflow.neural.recipes import EFFORTS
 
 
 class Condflow:
     packages = ("condflow", "jax")
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, patches: dict[str, Any] | None = None, **settings: Any) -> None:
+        """`patches` replaces constants of `condflow.neural`, for ablations."""
+        self.patches = patches or {}
         self.settings = {"random_state": 0, "n_jobs": joblib.cpu_count()} | settings
 
     def fit(self, X: pd.DataFrame, y: Targets, groups: np.ndarray | None = None) -> Self:
-        from condflow import NormalizingFlowNetwork
-
-        self.model = NormalizingFlowNetwork(**self.settings).fit(X, y, groups=groups)
+        with ExitStack() as patched:
+            for name, value in self.patches.items():
+                patched.enter_context(patch(f"condflow.neural.{name}", value))
+            self.model = NormalizingFlowNetwork(**self.settings).fit(X, y, groups=groups)
         return self
 
     def quantiles(self, X: pd.DataFrame, levels: np.ndarray) -> np.ndarray:
@@ -69,10 +77,30 @@ PEERS: dict[str, Callable[[], Method]] = {
     "cde": Cde,
 }
 
+
+def _without(recipe: str | None = None, reading: str | None = None) -> dict[str, Any]:
+    effort = EFFORTS["balanced"]
+    recipes = tuple(
+        replace(each, reads=tuple(kind for kind in each.reads if kind != reading))
+        for each in effort.recipes
+        if each.name != recipe
+    )
+    return {"patches": {"plan.EFFORTS": {"balanced": replace(effort, recipes=recipes)}}}
+
+
 # Each changes one thing about the default. A new line is a new method, by that name.
 ABLATIONS: dict[str, dict[str, Any]] = {
+    "no-scouted": _without(recipe="scouted"),
+    "no-sharp": _without(recipe="sharp"),
+    "no-smooth": _without(recipe="smooth"),
+    "no-contrasts": _without(reading="contrasts"),
+    "no-widening": {
+        "patches": {
+            "race.WIDENINGS": np.zeros(1),
+            "blending._scores_at": lambda checkpoint, widening: checkpoint.row_scores[0],
+        }
+    },
     "plain-features": {"features": "plain"},
-    "no-noise": {"x_noise": 0.0, "y_noise": 0.0},
     "one-member": {"n_members": 1},
     "affine-only": {"flows": ["affine"]},
 }

@@ -79,7 +79,7 @@ def test_starts_near_the_identity_and_learns(flows, d):
     for _ in range(40):
         value, gradient = loss(parameters)
         losses.append(float(value))
-        parameters = [p - 0.02 * np.sign(g) for p, g in zip(parameters, gradient, strict=True)]
+        parameters = [p - 0.03 * np.sign(g) for p, g in zip(parameters, gradient, strict=True)]
     assert np.isfinite(losses).all()
     assert losses[-1] < losses[0] - 0.02
 

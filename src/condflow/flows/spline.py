@@ -74,7 +74,8 @@ class Spline(Flow):
         xp = namespace(y, params.inputs)
         inside = xp.clip(y, -self.bound, self.bound)
         start, width, base, height, first, last = _piece(params, params.inputs, inside)
-        secant, done = height / width, (inside - start) / width
+        # Rounding could carry a value past the last knot, where the slope may be negative.
+        secant, done = height / width, xp.minimum((inside - start) / width, 1.0)
         left = 1 - done
         cross = done * left
         share = 1 / (secant + (first + last - 2 * secant) * cross)

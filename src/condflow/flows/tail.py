@@ -39,7 +39,7 @@ class Tail(Flow):
 
     def constrain(self, raw: Array, shared: Array, d: int, position: int) -> Parameters:
         xp = namespace(raw)
-        index = self.min_index + positive(3.0 - 2.0 * raw, 12.0)
+        index = self.min_index + positive(3.0 - raw, 12.0)
         return Parameters(*split(1 / xp.sqrt(index), [d, d]))
 
     def forward(self, params: Parameters, y: Array) -> tuple[Array, Array]:

@@ -26,7 +26,7 @@ from condflow.tables.examples import Examples, Stream
 from condflow.tables.schema import Schema
 
 MIN_FOLDS = 5
-MAX_HELD_ROWS = 4000  # for one network: more would steer no better
+MAX_HELD_ROWS = 8000  # for one network: more would steer no better
 SMALL_TABLE = 2000  # rows, below which the scouts can afford twice the folds
 
 

@@ -16,6 +16,8 @@ from condflow.neural.scouts import N_GUESSES
 from condflow.numerics.arrays import Floats, logsumexp
 
 SKIP_PACE = 0.1  # the linear path moves the locations directly, so it learns more slowly
+SOUND_SHARE = 0.9  # with fewer finite steps than this, training has diverged
+BIAS_PACE = 4.0  # the overall shape should be in place before any dependence on x overfits
 START_ROWS = 20_000
 
 
@@ -56,6 +58,7 @@ class Member:
         pace, matrices = np.ones(network.size), np.zeros(network.size)
         parts = network.parts(pace)
         parts.layers[0][:] *= used
+        parts.layers[-1][:, 0] *= BIAS_PACE
         parts.skip[:] *= SKIP_PACE * used
         parts.shared[: network.head.n_frozen] = 0.0
         for layer in network.parts(matrices).layers:
@@ -154,7 +157,8 @@ def advance(members: list[Member], table: Table, until: int) -> list[Member]:
         losses.append(loss)
 
     n_steps = until - first.step
-    mean_losses = np.sum(jax.device_get(losses), axis=0).reshape(-1) / n_steps
+    totals, counts = np.sum(jax.device_get(losses), axis=0).reshape(-1, 2).T
+    mean_losses = totals / np.where(counts >= SOUND_SHARE * n_steps, counts, np.nan)
     states = np.array(jax.device_get(state)).reshape(len(state), len(members), -1)
     for index, member in enumerate(members):
         member.state, member.step = steps.State(*states[:, index]), until

@@ -66,22 +66,25 @@ def _step(network: Network, state: State, batch: Batches, knobs: Knobs) -> tuple
     gradient, nll = jax.grad(_loss, has_aux=True)(state.weights, network, batch, knobs)
     # Without the barrier XLA gathers the layers' gradients again for each of their uses.
     gradient = jax.lax.optimization_barrier(jnp.where(knobs.pace > 0, gradient, 0.0))
-    gradient *= jnp.minimum(1.0, MAX_GRADIENT_NORM * jax.lax.rsqrt(gradient @ gradient))
+    norm = jnp.sqrt(gradient @ gradient)
+    sound = jnp.isfinite(norm + nll)  # one batch that overflows is skipped
+    gradient = jnp.where(sound, gradient * jnp.minimum(1.0, MAX_GRADIENT_NORM / norm), 0.0)
     gradient += knobs.l1 * jnp.sign(state.weights)
     mean = MOMENTUM * state.mean + (1 - MOMENTUM) * gradient
     square = MEMORY * state.square + (1 - MEMORY) * gradient**2
     direction = debias * mean * jax.lax.rsqrt(square + 1e-16) + knobs.weight_decay * state.weights
     weights = state.weights - rate * knobs.pace * direction
-    return State(weights, state.average + share * (weights - state.average), mean, square), nll
+    average = state.average + share * (weights - state.average)
+    return State(weights, average, mean, square), jnp.where(sound, jnp.array([nll, 1.0]), 0.0)
 
 
 def run(
     network: Network, state: State, batches: Batches, knobs: Knobs, n_steps: Array
 ) -> tuple[State, Array]:
-    """The state after the first `n_steps` batches, and the sum of their losses."""
+    """The state after the first `n_steps` batches, with the sum and count of the finite losses."""
 
     def body(index: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-        state, nll = _step(network, carry[0], jax.tree.map(lambda a: a[index], batches), knobs)
-        return state, carry[1] + nll
+        state, tally = _step(network, carry[0], jax.tree.map(lambda a: a[index], batches), knobs)
+        return state, carry[1] + tally
 
-    return jax.lax.fori_loop(0, n_steps, body, (state, jnp.float32(0)))
+    return jax.lax.fori_loop(0, n_steps, body, (state, jnp.zeros(2, jnp.float32)))
