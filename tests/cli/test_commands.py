@@ -11,10 +11,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from typer.testing import CliRunner
 
 import condflow
 from condflow import evaluation
-from condflow.cli import datasets, predicting, sinks, sources
+from condflow.cli import datasets, fitting, predicting, sinks, sources
 from condflow.cli.app import app
 from condflow.cli.judging import hold_out
 from condflow.cli.options import Reading, Roles
@@ -234,6 +235,13 @@ def test_a_late_failure_leaves_the_output_as_it_was(name, staff, model, refused,
     assert not list(Path().glob(".*"))
 
 
+def test_results_are_never_appended_to_the_input(model, monkeypatch):
+    with Path("staff.csv").open("a") as appended, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", appended)
+        with pytest.raises(ValueError, match="goes to an input"):
+            sinks.check_output(None, Path("staff.csv"))
+
+
 def test_too_many_rows_for_a_sheet_are_refused(model, refused, monkeypatch):
     monkeypatch.setattr(sinks, "SHEET_ROWS", 120)
     assert "do not fit" in refused("predict m.condflow staff.csv --mean -o o.xlsx")
@@ -265,7 +273,7 @@ def test_users_text_stays_text(run):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({name: rng.choice(TRICKY, 60) for name in TRICKY})
     frame.assign(**{"=y": rng.normal(size=60), "debt": "-1,5"}).to_csv("t.csv", index=False)
-    shown = run("fit t.csv -t =y --estimator nkde -o m.condflow").stdout
+    shown = run("fit t.csv -t =y --estimator nkde --holdout 0 -o m.condflow").stdout
     assert all(name.replace("\x1b", r"\x1b") in shown for name in TRICKY)
     assert "\x1b" not in shown
 
@@ -281,6 +289,7 @@ def test_users_text_stays_text(run):
     assert "=1+1" in {cell.value for cell in cells}
     pd.testing.assert_frame_equal(pd.read_parquet("o.parquet")[TRICKY], frame)
 
+    run(f"fit t.csv -t =y --features '{TRICKY[0]},^.*$' --estimator nkde -o m.condflow")
     run("report m.condflow t.csv -o r.html --title '<b>'")
     page = Path("r.html").read_text(encoding="utf-8")
     assert "<script>alert" not in page
@@ -305,19 +314,20 @@ def test_help_shows_examples(name, run):
     assert f"Examples:\n    condflow {name}" in run(f"{name} --help").stdout
 
 
-def test_a_network_is_fitted_in_time_order_and_predicts_without_jax(model, run):
-    run("fit staff.csv -t wage --time hired --effort fast --holdout 0 -o nfn.condflow")
-    assert type(condflow.load("nfn.condflow").cv).__name__ == "TimeSeriesSplit"
-    modules = imports_of("predict", "nfn.condflow", "staff.csv", "-o", "o.csv")
-    assert not modules & {"jax", "matplotlib"}
-    assert pd.read_csv("o.csv").notna().sum().to_list() == [120] * 5
+def test_a_network_checks_itself_in_time_order_too(model, run, monkeypatch):
+    def stop(network, data):
+        raise ValueError(f"{type(network.cv).__name__} on {data.X['hired'].is_sorted()}.")
+
+    monkeypatch.setattr(fitting, "fit_on", stop)
+    result = CliRunner().invoke(app, "fit staff.csv -t wage --time hired -o nfn.condflow")
+    assert result.stderr == "Error: TimeSeriesSplit on True.\n"
 
 
 def test_a_large_parquet_file_is_sampled_and_then_streamed(staff, run, refused, monkeypatch):
     for name, value in {"MEMORY_CELLS": 500, "SAMPLE_ROWS": 60}.items():
         monkeypatch.setattr(datasets, name, value)
     monkeypatch.setattr(sources, "BATCH_CELLS", 1)
-    wage, city = staff["wage"].mask(staff.index < 2), staff["city"].mask(staff.index == 3, "Rare")
+    wage, city = staff["wage"].mask(staff.index < 2), staff["city"].mask(staff.index == 4, "Rare")
     staff.assign(wage=wage, city=city).to_parquet("big.parquet")
     command = "fit big.parquet -t wage --effort fast --holdout 0 -o big.condflow"
     result = run(command)
@@ -327,6 +337,10 @@ def test_a_large_parquet_file_is_sampled_and_then_streamed(staff, run, refused, 
     assert "Rare" in condflow.load("big.condflow").schema_.columns[0].levels
     for more in ("--time hired", "--estimator ckde"):
         assert "over 500 cells" in refused(f"{command} {more}")
+
+    modules = imports_of("predict", "big.condflow", "big.parquet", "-o", "o.csv")
+    assert not modules & {"jax", "matplotlib"}
+    assert pd.read_csv("o.csv").notna().sum().to_list() == [120] * 5
 
 
 def test_demo_comes_near_the_truth_and_draws(run):

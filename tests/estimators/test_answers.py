@@ -14,10 +14,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from typer.testing import CliRunner
 
-from condflow import NeighborKDE, predict_partitions
+from condflow import NeighborKDE
 from condflow.cli import predicting, sources
 from condflow.cli.app import app
-from condflow.estimators.answers import Answers, answer
+from condflow.estimators.answers import Answers, answer, predict_partitions
 from condflow.simulators import Econ
 
 dd = pytest.importorskip("dask.dataframe")
@@ -56,7 +56,7 @@ def killer(marker):
             Path(marker).touch(exist_ok=False)
         except FileExistsError:
             return value
-        os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
+        return os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
 
     return die_once
 

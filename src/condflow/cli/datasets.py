@@ -20,7 +20,7 @@ from condflow.cli.terminal import count, note, progress
 from condflow.estimators.base import DensityEstimator, load
 from condflow.tables.outcomes import read_groups, read_outcomes
 from condflow.tables.schema import Schema
-from condflow.tables.values import Matcher, fold, listing, locate
+from condflow.tables.values import Matcher, listing, locate
 
 MEMORY_CELLS = 50_000_000  # a Parquet file with more is never held in memory
 SAMPLE_ROWS, SAMPLE_CELLS = 200_000, 8_000_000
@@ -196,7 +196,7 @@ class Features:
         if categories := tuple(c for c in self.schema.columns if c.kind == "category"):
             self.unseen.update(Schema(categories, True).count_unseen(X))
         for at, column in fitted.items():
-            if len(X) > 9 and columns[at].null_count() == len(X) and at not in self.unseen:
+            if len(X) > 9 and columns[at].null_count() == len(X) and column.name not in self.unseen:
                 note(
                     f"Column {at!r} is empty from row {batch[at].rows[0]} to {batch[at].rows[-1]}."
                 )
@@ -228,7 +228,7 @@ def open_features(
     model: Any, path: Path, reading: Reading, more: Sequence[str] = ()
 ) -> Iterator[Features]:
     columns = model.schema_.columns
-    if any(fold(level) == "total" for column in columns for level in column.levels[:10_000]):
+    if any({"Total", "total", "TOTAL"}.intersection(column.levels) for column in columns):
         reading = replace(reading, keep_totals=True)
     with open_source(path, reading, [*(column.name for column in columns), *more]) as source:
         features = Features(model, source, reading)

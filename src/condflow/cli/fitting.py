@@ -156,7 +156,8 @@ def _stated_targets(settings: Settings, names: list[str]) -> list[Target]:
             values, index = numbers([number], f"--{field}"), Matcher(names)(name)
             if len(values) > 1 or (name and index < 0):
                 raise ValueError(
-                    f"--{field} takes one number, or COL=N for one of {listing(names)}, not {text!r}."
+                    f"--{field} takes one number, or COL=N for one of {listing(names)}, "
+                    f"not {text!r}."
                 )
             for fields in [stated[index]] if name else stated:
                 fields[field] = values[0]

@@ -55,26 +55,41 @@ class Reader:
     ) -> dict[str, pl.Series]:
         """All columns show how they are spelled before any doubt is settled."""
         spelled: dict[str, Numerals | Dates] = {}
+        columns = {}
         for name, kind in kinds.items():
-            if kind == "number" and not _native(batch[name], kind):
+            if kind == "number" and (plain := self._plain_numbers(batch[name])) is not None:
+                columns[name] = plain.alias(name)
+            elif kind == "number" and not _native(batch[name], kind):
                 spelled[name] = Numerals(batch[name])
                 spelled[name].observe(self.marks)
             elif kind == "date" and not _native(batch[name], kind):
                 spelled[name] = Dates(batch[name])
                 spelled[name].observe(self.orders)
 
-        columns = {}
         for name, kind in kinds.items():
+            if name in columns:
+                continue
             cells, parsed = batch[name], spelled.get(name)
             if isinstance(parsed, Numerals):
                 series = parsed.read(self.marks, point_is_usual=self.source.separator != ";")
             elif isinstance(parsed, Dates):
                 series = parsed.read(self.orders, (zones or {}).get(name))
             else:
-                series = _plain(cells, kind)
+                series = _converted(cells, kind)
             _check(cells, series, kind, (hints or {}).get(name, ""))
             columns[name] = series.alias(name)
         return columns
+
+    def _plain_numbers(self, cells: Cells) -> pl.Series | None:
+        """The quick way, for text that can neither raise a doubt nor settle one."""
+        if cells.raw.dtype != pl.String or cells.missing:
+            return None
+        text = cells.raw.alias("")
+        numbers = text.cast(pl.Float64, strict=False)
+        if numbers.is_finite().sum() + (text == "").sum() < len(text):
+            return None
+        settled = self.marks.shown.get(cells.name) == {"point"}
+        return numbers if settled or not text.str.contains(".", literal=True).any() else None
 
 
 def _native(cells: Cells, kind: str) -> bool:
@@ -90,7 +105,7 @@ def _native_kind(dtype: pl.DataType) -> str | None:
     return "boolean" if dtype == pl.Boolean else None
 
 
-def _plain(cells: Cells, kind: str) -> pl.Series:
+def _converted(cells: Cells, kind: str) -> pl.Series:
     raw = cells.raw.alias("")
     if kind == "category":
         text = cells.text
@@ -125,6 +140,9 @@ def kind_of(cells: Cells) -> str:
         raise ValueError(f"Column {cells.name!r} holds {dtype} values. Leave it out with --drop.")
     if dtype != pl.String:
         return _native_kind(dtype) or "category"
+    numbers = cells.text.cast(pl.Float64, strict=False)
+    if numbers.null_count() == cells.text.null_count() and ((numbers % 1).fill_nan(0) > 0).any():
+        return "number"
     distinct = cells.values.drop_nulls().unique(maintain_order=True)
     distinct = distinct.gather_every(1 + len(distinct) // SAMPLE)
     if distinct.is_in([word for word in BOOLEANS if word.isalpha()]).all() and len(distinct):
@@ -142,11 +160,12 @@ def kind_of(cells: Cells) -> str:
 def why_useless(cells: Cells) -> str | None:
     """Why a column can tell nothing about a new row, if that is so."""
     text = cells.text.drop_nulls()
-    if cells.values.is_null().all() and text.n_unique() < 2:
+    distinct = text.n_unique()
+    if distinct < 2 and cells.values.is_null().all():
         return "it is empty"
-    if cells.text.n_unique() == 1:
+    if distinct < 2 and not cells.text.has_nulls():
         return "it never varies"
-    if len(text) < 10 or text.n_unique() < 0.95 * len(text):
+    if len(text) < 10 or distinct < 0.95 * len(text):
         return None
     kind, whole = kind_of(cells), text.str.replace(r"\.0+$", "").cast(pl.Int128, strict=False)
     if kind == "number" and whole.null_count() < 0.5 * len(whole):

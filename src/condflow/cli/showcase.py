@@ -58,7 +58,7 @@ def _table(truth: Any, rows: int, seed: int) -> tuple[pl.DataFrame, pl.DataFrame
     return features, pl.from_numpy(y.reshape(rows, -1), truth.target_names, orient="row")
 
 
-def _draw_salaries(model: Any, truth: Salaries) -> Figure:
+def _draw_salaries(model: Any, truth: Any) -> Figure:
     figure = Figure(figsize=(8, 8), layout="constrained")
     figure.suptitle("The predicted distribution of salary, for each job")
     for job, ax in zip(truth.jobs, figure.subplots(len(truth.jobs), sharex=True), strict=True):
@@ -69,7 +69,7 @@ def _draw_salaries(model: Any, truth: Salaries) -> Figure:
     return figure
 
 
-def _draw_moons(model: Any, truth: RotatingMoons) -> Figure:
+def _draw_moons(model: Any, truth: Any) -> Figure:
     figure = Figure(figsize=(11, 7.6), layout="constrained")
     figure.suptitle("The smallest regions that hold 50%, 80% and 95% of the outcomes")
     panels = figure.subplots(2, len(ANGLES), sharex=True, sharey=True)

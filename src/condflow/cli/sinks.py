@@ -7,8 +7,9 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from stat import S_ISREG
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TextIO
 
 import polars as pl
 
@@ -24,6 +25,8 @@ PLAIN_NUMBER = r"^-?((0|[1-9]\d{0,14})(\.(\d{1,2}|\d{4,17}))?|0\.\d{3})$"
 def check_output(output: Path | None, *inputs: Path) -> None:
     """Fail now, and not after the work is done."""
     if output is None or str(output) == "-":
+        if any(_same_file(path, sys.stdout) for path in inputs):
+            raise ValueError("Standard output goes to an input file. Choose another name.")
         return
     for path in inputs:
         if _same_file(path, output) or (
@@ -39,12 +42,15 @@ def check_output(output: Path | None, *inputs: Path) -> None:
         raise ValueError(f"Cannot write {output}: permission denied.")
 
 
-def _same_file(path: Path, output: Path) -> bool:
+def _same_file(path: Path, output: Path | TextIO) -> bool:
     try:
-        known = os.fstat(sys.stdin.fileno()) if str(path) == "-" else path.stat()
-        return output.is_file() and os.path.samestat(known, output.stat())
+        read, written = (
+            end.stat() if isinstance(end, Path) else os.fstat(end.fileno())
+            for end in (sys.stdin if str(path) == "-" else path, output)
+        )
     except OSError:
         return False
+    return S_ISREG(written.st_mode) and os.path.samestat(read, written)
 
 
 @contextmanager

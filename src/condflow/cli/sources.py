@@ -1,4 +1,4 @@
-"""Files as batches of cells: text tables, workbooks and Parquet, told apart by their first bytes."""
+"""Files as batches of cells: text, workbooks and Parquet, told apart by their first bytes."""
 
 import csv
 import gzip
@@ -85,6 +85,11 @@ def open_source(path: Path, reading: Reading, wanted: Sequence[str]) -> Iterator
         raise ValueError(f"{name} is damaged, or not a table: {error}") from None
 
 
+def _batch_rows(width: int) -> int:
+    """Wide tables get more cells, since each column of a batch has a fixed cost."""
+    return max(HEAD_ROWS, BATCH_CELLS // min(width, 200 + width // 10))
+
+
 def _parquet(name: str, files: list[Path] | bytes) -> Source:
     frame = pl.scan_parquet(files, glob=False)
 
@@ -104,7 +109,7 @@ def _parquet(name: str, files: list[Path] | bytes) -> Source:
         done = 0
         chosen = frame.select(pl.nth([columns.index(column) for column in names]))
         while done < n_rows:
-            part = collect(chosen.slice(done, max(HEAD_ROWS, 4 * BATCH_CELLS // len(names))))
+            part = collect(chosen.slice(done, _batch_rows(len(names))))
             rows = np.arange(done, done + len(part)) + 1
             done += len(part)
             yield {series.name: Cells(series.name, rows, series) for series in part}
@@ -123,7 +128,8 @@ def _text(name: str, lines: Iterator[str], reading: Reading, wanted: Sequence[st
             yield from reader
         except csv.Error as error:
             raise ValueError(
-                f"{name} has a stray or unclosed quote, in line {reader.line_num} or above: {error}."
+                f"{name} has a stray or unclosed quote, in line {reader.line_num} or above: "
+                f"{error}."
             ) from None
 
     source = _table(name, rows(), reading, wanted)
@@ -164,8 +170,10 @@ def _workbook(name: str, file: io.BytesIO, reading: Reading, wanted: Sequence[st
                 row[left : left + 1] = cells[top][left : left + 1]
         return (list(map(_spell, row)) for row in cells)
 
-    def hits(sheet: str) -> int:
-        return max((_hits(row, wanted) for row in rows(sheet, HEAD_ROWS)), default=-1)
+    def hits(sheet: str) -> tuple[int, bool]:
+        """Notes may name a column too, but seldom in a row of several cells."""
+        found = ((_hits(row, wanted), sum(map(bool, row)) > 2) for row in rows(sheet, HEAD_ROWS))
+        return max(found, default=(-1, False))
 
     if reading.sheet:
         if (index := Matcher(sheets)(reading.sheet)) < 0:
@@ -220,9 +228,9 @@ def _table(
     columns = [cell or f"column {j + 1}" for j, cell in enumerate(header[:named])]
 
     def batches(names: Sequence[str]) -> Iterator[Batch]:
-        for column in names:
-            if columns.count(column) > 1:
-                raise ValueError(f"{name} has {columns.count(column)} columns named {column!r}.")
+        uses, position = Counter(columns), {column: j for j, column in enumerate(columns)}
+        if uses[column := max(names, key=uses.__getitem__)] > 1:
+            raise ValueError(f"{name} has {uses[column]} columns named {column!r}.")
         body = _body(name, chain(head[at + 1 :], rows), at + 2, head[at], reading)
         widths = None
         for numbers, chunk in body:
@@ -230,7 +238,7 @@ def _table(
             _check_widths(numbers, chunk, widths, named, len(header))
             batch = {}
             for column in names:
-                texts = list(map(itemgetter(columns.index(column)), chunk))
+                texts = list(map(itemgetter(position[column]), chunk))
                 stored = list(map(isinstance, texts, repeat(Stored))) if from_workbook else None
                 batch[column] = Cells(column, numbers, pl.Series(texts, dtype=pl.String), stored)
             yield batch
@@ -244,7 +252,7 @@ def _body(
     """Chunks of the rows of data, with their numbers as a spreadsheet shows them."""
     held: tuple[np.ndarray, list[Row]] | None = None  # one is held back, since it may be the last
     blanks, gap = 0, 0
-    while chunk := list(islice(rows, max(HEAD_ROWS, BATCH_CELLS // len(header)))):
+    while chunk := list(islice(rows, _batch_rows(len(header)))):
         numbers = np.arange(number, number + len(chunk))
         number += len(chunk)
         filled = np.fromiter(map(bool, map(str.strip, map("".join, chunk))), bool, len(chunk))

@@ -1,7 +1,6 @@
 """Text to numbers and dates, in the ways that people write them. Doubt is refused."""
 
 import calendar
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NoReturn, Self
@@ -128,9 +127,8 @@ class Convention:
         return choice
 
 
-def _only(choices: Iterable[str]) -> str | None:
-    first, *others = [*choices] or [None]
-    return None if others else first
+def _only(choices: set[str]) -> str | None:
+    return min(choices) if len(choices) == 1 else None
 
 
 def _without(series: pl.Series, where: pl.Series) -> pl.Series:
