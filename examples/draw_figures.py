@@ -7,13 +7,11 @@ The picture of the report needs Playwright, and Chromium on the PATH.
 
 import argparse
 import shutil
-from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from PIL import Image
 
 from condflow import NormalizingFlowNetwork, plots, simulators
 from condflow.report import render_report
@@ -21,11 +19,11 @@ from condflow.report import render_report
 # Raw parameters. Those of planar and radial flows add to offsets that differ by position.
 STACKS = {
     "affine": (["affine"], [[1.0, 0.0, 0.2, -0.7]]),
-    "planar": (["planar"], [[-1.2, 0.0, 0.6, -0.6, 0.9]]),
+    "planar": (["planar"], [[-1.2, 0.0, 0.6, 0.8, -0.6]]),
     "radial": (["radial"], [[0.3, -2.0, -0.1, 0.3]]),
     "planar, twice": (
         ["planar", "planar"],
-        [[0.0, -1.2, -0.9, 0.9, 0.9], [-1.2, 0.0, 2.2, -0.9, 0.7]],
+        [[0.0, -1.2, -0.9, 2.3, -0.6], [-1.2, 0.0, 2.2, -0.9, -0.2]],
     ),
 }
 
@@ -137,12 +135,11 @@ FIGURES = {draw.__name__: draw for draw in (flows, heteroscedastic, moons, steps
 def draw_figures(folder: Path, only: list[str], rows: int = 4000, effort: str = "balanced") -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name in only:
-        picture = FIGURES[name](rows, effort)
+        picture, path = FIGURES[name](rows, effort), folder / f"{name}.png"
         if isinstance(picture, Figure):
-            picture.savefig(png := BytesIO(), format="png")
-            picture = png.getvalue()
-        colours = Image.open(BytesIO(picture)).convert("RGB").quantize(256, Image.MAXCOVERAGE, 2)
-        colours.save(folder / f"{name}.png", optimize=True)
+            picture.savefig(path)
+        else:
+            path.write_bytes(picture)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image
+from matplotlib.image import imread
 
 from examples import draw_figures, redshifts, value_at_risk, wages
 
@@ -48,6 +48,5 @@ def test_value_at_risk_is_breached_as_often_as_promised(tmp_path, monkeypatch):
 def test_figures_are_drawn_and_small(tmp_path):
     draw_figures.draw_figures(tmp_path, ["flows", "heteroscedastic"], ROWS, "fast")
     for path in (tmp_path / "flows.png", tmp_path / "heteroscedastic.png"):
-        with Image.open(path) as image:
-            assert len(image.getcolors()) > 50
+        assert imread(path).std() > 0.05
         assert path.stat().st_size < 200_000

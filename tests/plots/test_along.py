@@ -56,8 +56,14 @@ def test_categories_and_dates_keep_their_own_labels(ax, shop):
     assert medians[2] - medians[1] == pytest.approx(3, abs=0.5)
 
     ax.clear()
-    first = plots.fan(*shop, feature=2, ax=ax).lines[0].get_xdata()[0]
-    assert str(dates.num2date(first).date()) == "2020-01-01"
+    days = dates.num2date(plots.fan(*shop, feature=2, ax=ax).lines[0].get_xdata())
+    assert [day.date() for day in days] == list(shop[1]["day"].iloc[150 % 7 :: 7].dt.date)
+
+
+def test_the_quantiles_of_a_grid_never_pass_between_its_values(ax, ratings):
+    x, median = plots.fan(*ratings, ax=ax).lines[0].get_data()
+    assert set(median) == {0, 1, 2}
+    assert not (np.diff(x) * np.diff(median)).any()
 
 
 @pytest.mark.parametrize("kind", ["tobit", "ratings"])

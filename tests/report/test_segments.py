@@ -21,7 +21,7 @@ def test_every_row_is_in_one_segment(values, copies):
 
 def test_labels_tell_close_values_apart():
     feature = Feature("latitude", "number", np.linspace(40.7, 40.78, 81))
-    assert [label for label, _ in segments_of(feature)] == ["40.7 to 40.739", "40.74 to 40.78"]
+    assert [label for label, _ in segments_of(feature)] == ["40.7 to 40.74", "40.74 to 40.78"]
 
 
 def test_rare_categories_share_a_segment():

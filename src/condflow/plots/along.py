@@ -28,6 +28,7 @@ from condflow.plots.features import Feature, Features
 LEVELS = (0.5, 0.8, 0.95)
 CELLS = 200
 HALF_BAR = 0.4
+MAX_STAIRS = 50
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,13 @@ class Sweep:
         x = (self.positions[:, None] + [-HALF_BAR, HALF_BAR, np.nan]).ravel()
         return [x, *(np.repeat(each, 3) for each in heights)]
 
+    def stairs(self, *heights: Floats) -> list[Floats]:
+        """The outline of quantiles, which on a coarse grid jump from value to value."""
+        step = Extent.of(self.dist[0]).step
+        if self.feature.levels or not step or np.ptp(heights) > MAX_STAIRS * step:
+            return self.outline(*heights)
+        return [np.repeat(self.edges, 2)[1:-1], *(np.repeat(each, 2) for each in heights)]
+
     def finish(self, ax: Axes, step: float, limits: Limits) -> None:
         if self.outcomes is not None:
             rows = few_rows(len(self.outcomes))
@@ -107,13 +115,14 @@ def draw_fan(sweep: Sweep, levels: Sequence[float], limits: Limits | None, ax: A
     dist, ax = sweep.dist, axes_for(ax)
     (lower, upper), mean = dist.interval(widest_first[:, None]), dist.mean()
     for level, colour, low, high in zip(widest_first, colours, lower, upper, strict=True):
-        ax.fill_between(*sweep.outline(low, high), color=colour, linewidth=0, label=percent(level))
-    ax.plot(*sweep.outline(dist.median()), color=INK, label="median", zorder=4)
+        x, low, high = sweep.stairs(low, high)
+        ax.fill_between(x, low, high, color=colour, linewidth=0, label=percent(level))
+    ax.plot(*sweep.stairs(dist.median()), color=INK, label="median", zorder=4)
     ax.plot(*sweep.outline(mean), color=INK, linestyle=":", label="mean", zorder=4)
 
     extent = Extent.of(dist, limits)
     if limits is None:
-        seen = [] if sweep.outcomes is None else np.quantile(sweep.outcomes, [0.01, 0.99])
+        seen = np.zeros(0) if sweep.outcomes is None else np.quantile(sweep.outcomes, [0.01, 0.99])
         heights = np.r_[lower[0], upper[0], mean[np.isfinite(mean)], seen]
         if margin := 0.05 * np.ptp(heights):
             limits = (heights.min() - margin, heights.max() + margin)
@@ -143,16 +152,15 @@ def heatmap(
     ax, edges = axes_for(ax), extent.edges(CELLS)
     # From the CDF, so that a peak narrower than a cell keeps its weight.
     up_to = dist.cdf(edges[:, None])
-    for value in extent.atoms:
-        mass = dist.pmf(value)
+    masses = [dist.pmf(value) for value in extent.atoms]
+    for k, (value, mass) in enumerate(zip(extent.atoms, masses, strict=True)):
         up_to -= mass * (edges[:, None] >= value)
         if mass.max() >= FAINT:
-            half = 0.02 * (extent.high - extent.low) * mass / mass.max()
+            half = 0.02 * (extent.high - extent.low) * mass / np.max(masses)
             span = f"{percent(mass.min())} to {percent(mass.max())}"
-            ribbon = sweep.outline(value - half, value + half)
-            ax.fill_between(
-                *ribbon, linewidth=0, zorder=2, label=f"exactly {number(value, 10)}: {span}"
-            )
+            x, low, high = sweep.outline(value - half, value + half)
+            name = f"exactly {number(value, 10)}: {span}"
+            ax.fill_between(x, low, high, color=f"C{k + 1}", linewidth=0.5, zorder=2, label=name)
     heights = np.diff(up_to, axis=0).clip(min=0) / np.diff(edges)[:, None] * (extent.step or 1)
     norm = PowerNorm(0.6, 0, heights.max() or 1)  # wide rows stay visible beside narrow ones
     mesh = ax.pcolormesh(sweep.edges, edges, heights, cmap="Blues", norm=norm, rasterized=True)

@@ -1,5 +1,6 @@
 """Axes, colours, and labels that show the user's names as they are."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,6 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
-from numpy.typing import ArrayLike
 
 from condflow.numerics.arrays import Floats
 
@@ -37,7 +37,7 @@ def legend(ax: Axes, **settings: Any) -> None:
         ax.legend(**{"loc": "best", "fontsize": "small", "edgecolor": "none"} | settings)
 
 
-def bands(levels: ArrayLike) -> tuple[Floats, Floats]:
+def bands(levels: Sequence[float]) -> tuple[Floats, Floats]:
     """The probabilities of nested regions, widest first, and their colours from light to dark."""
     widest_first = np.unique(np.asarray(levels, dtype=float))[::-1]
     if not len(widest_first) or not ((widest_first > 0) & (widest_first < 1)).all():

@@ -19,6 +19,7 @@ Labels = Sequence[object] | str | None
 FEW_CURVES, MAX_CURVES = 6, 100
 MAX_MARKERS = 60
 POINTS = 300
+OUTCOME: dict[str, Any] = {"lw": 2, "marker": "X", "markevery": [1], "zorder": 4, "gid": "outcome"}
 
 
 def density(
@@ -31,7 +32,7 @@ def density(
     ax: Axes | None = None,
     **style: Any,
 ) -> Axes:
-    """One density curve for each row, with a tick at its outcome in `y`.
+    """One density curve for each row, with a cross at its outcome in `y`.
 
     A grid shows each value's probability. A point mass is a pin; a certain one reaches the top.
     `style` goes to `Axes.plot`.
@@ -82,7 +83,7 @@ def cdf(
     ax: Axes | None = None,
     **style: Any,
 ) -> Axes:
-    """One CDF for each row, which jumps at every mass, with a tick at its outcome in `y`."""
+    """One CDF for each row, which jumps at every mass, with a cross at its outcome in `y`."""
     dist, outcomes, names, extent = _prepare(dist, y, labels, target, limits)
     ax = axes_for(ax)
     if extent.step:
@@ -149,7 +150,9 @@ def _densities(
     lines = []
     for row, (values, heights) in enumerate(_heights(dist, extent)):
         coarse = extent.step and len(values) <= MAX_MARKERS
-        look = {"marker": "o", "markersize": 5, "linestyle": "none"} if coarse else {}
+        look: dict[str, Any] = (
+            {"marker": "o", "markersize": 5, "linestyle": "none"} if coarse else {}
+        )
         [line] = ax.plot(values, heights, **look | {"label": names[row]} | style)
         if coarse:
             ax.vlines(values, 0, heights, color=line.get_color(), linewidth=4, alpha=0.3)
@@ -185,9 +188,7 @@ def _finish(
     limits: Limits | None,
 ) -> None:
     for line, outcome in zip(lines, () if outcomes is None else outcomes, strict=False):
-        ax.axvline(
-            outcome, ymax=0.12, color=line.get_color(), linewidth=2.5, zorder=4, gid="outcome"
-        )
+        ax.axvline(outcome, ymax=0.12, color=line.get_color(), **OUTCOME)
     label(ax.xaxis, dist.names[0], extent.step)
     # What was drawn here before stays in view.
     low, high = extent.limits

@@ -73,7 +73,10 @@ class Feature:
         near = (low - reach <= distinct) & (distinct <= high + reach)
         distinct, rows = distinct[near], rows[near]
         even = np.linspace(distinct[0], distinct[-1], MAX_POINTS)
-        return rows[np.unique(np.searchsorted(distinct, even))]
+        if self.kind == "date" and np.ptp(distinct) > MAX_POINTS:  # or the weekly cycle is noise
+            even -= (even - self.values[self.typical_row]) % 7
+            even = even[even >= distinct[0]]
+        return rows[np.unique(np.searchsorted(distinct, even - 1e-9 * np.ptp(distinct)))]
 
     def place(self, values: Floats, shown: Floats) -> Floats:
         """Positions on an axis. Categories stand at 0, 1, ... in the order of `shown`."""

@@ -14,6 +14,7 @@ from condflow.plots.canvas import DOTS, axes_for, bands, few_rows, label, legend
 from condflow.plots.extent import Extent, Limits, one_target, outcomes_of
 
 POINTS = 160  # along each axis
+FEW_POINTS = 10
 DRAWS, CELLS = 40_000, 60
 
 
@@ -44,8 +45,11 @@ def contours(
         raise ValueError(f"targets must be two different targets, not {targets}.")
     widest_first, colours = bands(levels)
     points = np.zeros((0, 2)) if y is None else outcomes_of(dist, y)[:, pair]
-    few = points.T if len(points) <= 10 else (None, None)  # a crowd's outliers may stay outside
-    across, up = map(Extent.of, margins, limits or (None, None), few)
+    reach = [np.ravel(margin.interval((1 + widest_first[0]) / 2)) for margin in margins]
+    few = len(points) <= FEW_POINTS  # a crowd's outliers may stay outside
+    across, up = map(
+        Extent.of, margins, limits or (None, None), np.c_[reach, points.T] if few else reach
+    )
 
     ax = axes_for(ax)
     if dist.n_targets == 2 and not any(e.step or len(e.atoms) for e in (across, up)):
@@ -56,14 +60,14 @@ def contours(
             ax.contourf(*np.moveaxis(grid, -1, 0), heights, [floor, np.inf], colors=[colour])
     else:
         draws = dist.sample(DRAWS, random_state=0)[:, 0, pair]
-        edges = across.edges(CELLS), up.edges(CELLS)
+        edges = [e.edges(CELLS // 3 if len(e.atoms) else CELLS) for e in (across, up)]
         norm = BoundaryNorm([0, *widest_first[::-1]], len(colours))
         before = np.ma.masked_greater_equal(_ranks(draws, edges, (across, up)), widest_first[0])
         ax.pcolormesh(*edges, before.T, cmap=ListedColormap(colours[::-1]), norm=norm)
     for level, colour in zip(widest_first, colours, strict=True):
         ax.fill([], [], color=colour, label=percent(level))
     if len(points):
-        large = {"s": 45, "alpha": 1, "marker": "X"} if len(points) <= 10 else {}
+        large: dict[str, Any] = {"s": 45, "alpha": 1, "marker": "X"} if few else {}
         ax.scatter(*points[few_rows(len(points))].T, label="observed", **DOTS | large)
     label(ax.xaxis, margins[0].names[0], across.step)
     label(ax.yaxis, margins[1].names[0], up.step)
@@ -72,10 +76,10 @@ def contours(
     return ax
 
 
-def _ranks(draws: Floats, edges: tuple[Floats, Floats], extents: tuple[Extent, Extent]) -> Floats:
+def _ranks(draws: Floats, edges: list[Floats], extents: tuple[Extent, Extent]) -> Floats:
     """For each cell, the probability of all the likelier ones."""
     blur = [0 if extent.step or len(extent.atoms) else 1 for extent in extents]
-    shares = gaussian_filter(np.histogram2d(*draws.T, bins=edges)[0] / len(draws), blur)
+    shares = gaussian_filter(np.histogramdd(draws, edges)[0] / len(draws), blur)
     order = np.argsort(-shares, axis=None, kind="stable")
     before = np.empty(shares.size)
     before[order] = np.cumsum(shares.flat[order]) - shares.flat[order]

@@ -60,7 +60,7 @@ def flow_steps(
     return panels
 
 
-def _panels(axes: Sequence[Axes] | None, count: int, n_targets: int) -> list[Axes]:
+def _panels(axes: Any, count: int, n_targets: int) -> list[Axes]:
     if n_targets not in (1, 2):
         raise ValueError(f"Flows can be drawn for one or two targets, not {n_targets}.")
     if axes is not None:

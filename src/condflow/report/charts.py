@@ -7,10 +7,11 @@ from io import BytesIO
 from typing import Any
 
 import numpy as np
-from matplotlib import cycler, style
+from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import TightLayoutEngine
+from matplotlib.rcsetup import cycler
 
 from condflow.densities.distribution import Distribution
 from condflow.numerics.arrays import Floats

@@ -1,7 +1,6 @@
 """Groups of rows with a like value of one feature, and how the model fares in each."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +48,8 @@ def _span_labels(feature: Feature, spans: list[np.ndarray]) -> list[str]:
         spans = [np.floor(span) for span in spans]
     for digits in range(3, 16):
         ends = [[feature.text(end, digits) for end in span] for span in spans]
-        if all(before[1] != after[0] for before, after in pairwise(ends)):
+        lows, highs = zip(*ends, strict=True)
+        if len(set(lows)) == len(set(highs)) == len(spans):
             break
     return [low if low == high else f"{low} to {high}" for low, high in ends]
 
