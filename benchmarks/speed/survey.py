@@ -25,7 +25,7 @@ ESTIMATORS = (
 )
 SHOWN = (1, 1_000, 1_000_000)
 # The seconds that each number of rows may take. The sizes not shown serve to foresee the next.
-LADDER = {1: np.inf, 50: 1.0, 1_000: 4.0, 20_000: 0.3, 1_000_000: 4.0}
+LADDER = {1: np.inf, 50: np.inf, 1_000: 4.0, 20_000: 0.3, 1_000_000: 4.0}
 Query = Callable[[Any, np.ndarray], Any]
 
 
@@ -71,7 +71,7 @@ def _climb(model: Any, query: Query, X: np.ndarray, y: np.ndarray, scale: float)
     """Seconds at each size. A key that starts with "about" is foreseen from a smaller size."""
     figures, per_row = {}, 0.0
     for n, allowed in LADDER.items():
-        if n > 1 and per_row * n > allowed * scale:
+        if per_row * n > allowed * scale:
             if n in SHOWN:
                 figures[f"about {n}"] = per_row * n
             continue
