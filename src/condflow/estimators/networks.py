@@ -10,7 +10,7 @@ from condflow.estimators.neural import NetworkEstimator
 from condflow.flows import Affine, Autoregressive, Flow, Spline, Tail, chain_of
 from condflow.neural.heads import FlowHead, Head
 from condflow.neural.mixture_heads import KernelHead, MixtureHead
-from condflow.neural.plan import is_auto
+from condflow.neural.settings import is_auto
 from condflow.records import record
 from condflow.tables.examples import Examples
 

@@ -14,7 +14,8 @@ from threadpoolctl import threadpool_limits
 from condflow.densities.base import Density
 from condflow.estimators.base import DensityEstimator
 from condflow.neural.heads import Head
-from condflow.neural.plan import Plan, check_settings, is_auto
+from condflow.neural.plan import Plan
+from condflow.neural.settings import check_settings, is_auto
 from condflow.numerics.arrays import Floats
 from condflow.tables.examples import Examples, Stream
 from condflow.tables.target import TargetSpace
