@@ -83,10 +83,13 @@ def test_a_large_conditional_kde_uses_few_components_and_stays_exact(decimals):
     X, y = SINE.sample(1000, random_state=0)
     y, grid = y.round(decimals), np.linspace(-20, 20, 41)[:, None]
     model = ConditionalKDE(0.2, **TEXTBOOK).fit(X, y)
-    assert len(model.kernels_.basis[1]) < 150
+    assert len(model.kernels_.bases[0].means) < 150
     shares = norm.pdf(X, X[:5, 0], 0.2 * X.std())
     expected = norm.pdf(grid, y, 0.2 * y.std()) @ shares / shares.sum(axis=0)
     np.testing.assert_allclose(model.predict_dist(X[:5]).pdf(grid), expected, 1e-8, atol=1e-110)
+    joint = ConditionalKDE(0.2, **TEXTBOOK).fit(X, np.c_[X, y]).predict_dist(X[:5])
+    np.testing.assert_allclose(joint.marginal(1).pdf(grid), expected, 1e-8, atol=1e-110)
+    check_distribution(joint[:1])
 
 
 @pytest.mark.parametrize("weighted", [True, False])

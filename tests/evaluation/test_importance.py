@@ -62,3 +62,11 @@ def test_text_columns_and_several_targets():
     found = permutation_importance(LinearBaseline().fit(table, y), table, y, n_repeats=1)
     assert next(iter(found.to_dict())) == "job"
     assert found.center[1] > 0.3 > 0.03 > found.center[0]
+
+
+def test_a_mass_at_zero_does_not_inflate_a_useless_feature():
+    claims = np.exp(X[:, 0] + Y / 3) * (np.random.default_rng(2).uniform(size=3000) < 0.1)
+    model = LinearBaseline().fit(X[:500], claims[:500])
+    found = permutation_importance(model, X[500:], claims[500:])
+    assert abs(found.center[2]) < 0.02
+    assert abs(found.spread[2]) < 0.02

@@ -43,6 +43,10 @@ def student(x):
         (sim.Econ(), lambda x: stats.norm(x[:, 0] ** 2, 1 + x[:, 0])),
         (sim.LinearGaussian(3), lambda x: stats.norm(0.005 * x.mean(1), 0.01 + 0.002 * x.mean(1))),
         (sim.LinearStudentT(), student),
+        (sim.Econ(2, heteroscedastic=False), lambda x: stats.norm(x.T**2, 2)),
+        (sim.LinearGaussian(1, 1, 2, 4, 3), lambda x: stats.norm(1 + 2 * x.T, 4 + 3 * x.T)),
+        (sim.LinearStudentT(1, 1, 2, 3, 0, (5, 5)), lambda x: stats.t(5, 1 + 2 * x.T, 3)),
+        (sim.ArmaJump(2, 0.5, 3, jump_probability=0), lambda x: stats.norm(1 + x.T / 2, 3)),
         (
             sim.SkewNormal(),
             lambda x: stats.skewnorm(-4 + 4 * expit(x.T), 0.1 * x.T, 0.05 + 0.1 * x.T**2),
@@ -126,6 +130,7 @@ def test_lawyers_have_two_modes_and_cashiers_one():
         (lambda: sim.LinearStudentT().predict_dist(np.ones((3, 2))), r"shape \(n, 10\)"),
         (lambda: sim.Econ().predict_dist([1, np.nan]), "Row 1"),
         (lambda: sim.JumpDiffusion().predict_dist([-0.1]).mean(), "domain"),
+        (lambda: sim.ArmaJump(persistence=1), "persistence"),
         (lambda: sim.Econ().sample(0), "at least 1"),
     ],
 )

@@ -11,10 +11,10 @@ from condflow.densities.mixture import gaussian_mixture
 from condflow.estimators.base import DensityEstimator
 from condflow.estimators.kernels import UncensoredEstimator
 from condflow.kernels.kde import choose_bandwidths
-from condflow.kernels.points import Points, dequantized
+from condflow.kernels.points import Points, dequantized, nearness
 from condflow.kernels.smoother import moments
 from condflow.numerics.arrays import Floats, normal_log_mass, normal_logpdf
-from condflow.numerics.centers import cluster_means, distinct_rows
+from condflow.numerics.centers import choose_centers, cluster_means, distinct_rows
 from condflow.records import record
 from condflow.tables.encoding import Encoder
 from condflow.tables.examples import Examples
@@ -23,7 +23,8 @@ _PENALTIES = np.geomspace(1e-6, 1e6, 25)
 _FOLDS = 5
 _MIN_STD = 1e-6
 _EM_STEPS = 300
-_KDE_ROWS = 4000
+_KDE_ROWS, _MERGED_ROWS = 4000, 50_000  # that choose the bandwidth, and that give the kernels
+_MAX_KERNELS = 64
 
 
 @record
@@ -97,17 +98,18 @@ class NoFeaturesBaseline(UncensoredEstimator):
         sample = rows.sample(_KDE_ROWS, rng)
         held_out = None if validation is None else points(validation)
         widths = choose_bandwidths("cv_ml", sample, held_out, rng)
-        if widths.size > 1:
-            rows = sample
-        # Kernels that nearly coincide are merged, which keeps queries quick.
-        bins = distinct_rows(np.rint(rows.y / (widths / 2)))[1]
-        centers = cluster_means(rows.y, rows.weights, bins)
+        # Neighbouring kernels are merged, keeping their mean and variance: queries stay quick.
+        rows = rows.sample(_MERGED_ROWS, rng)
+        seeds = choose_centers(rows.y, rows.weights, _MAX_KERNELS, "k_means", True, rng)
+        labels = np.unique(nearness(rows.y, seeds).argmax(axis=1), return_inverse=True)[1]
+        centers = cluster_means(rows.y, rows.weights, labels)
+        scatter = cluster_means((rows.y - centers[labels]) ** 2, rows.weights, labels)
         # One wide kernel, as heavy as one row, stands for values that were never seen.
         mean, std = moments(rows.y, rows.weights)
-        shares = np.append(np.bincount(bins, rows.weights), rows.weights.mean())
+        shares = np.append(np.bincount(labels, rows.weights), rows.weights.mean())
         self.log_weights_ = np.log(shares / shares.sum())
         self.means_ = np.vstack([centers, mean])
-        self.scales_ = np.vstack([np.tile(widths, (len(centers), 1)), 3 * std + widths])
+        self.scales_ = np.vstack([np.sqrt(scatter + widths**2), 3 * std + widths])
 
     def _conditional(self) -> Callable[[Floats], Density]:
         return partial(_constant, self.log_weights_, self.means_, self.scales_)

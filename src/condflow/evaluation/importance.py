@@ -83,8 +83,8 @@ def permutation_importance(
     def loss(quantiles: Floats) -> Floats:
         return np.tensordot(_SHARES, pinball(y.reshape(len(y), -1) - quantiles, _LEVELS), 1)
 
-    center, shape, log_density = anatomy(table)
-    base = loss(center + shape)
+    center, quantiles, log_density = anatomy(table)
+    base = loss(quantiles)
     unit = np.maximum(np.average(base, axis=0, weights=weights), np.finfo(float).tiny)
     # A value that the model rules out is ruled out whatever is shuffled.
     possible = np.isfinite(log_density)
@@ -93,9 +93,11 @@ def permutation_importance(
     for column in range(len(names)):
         rises = np.zeros((3, len(y)))
         for order in orders:
-            new_center, new_shape, new_density = anatomy(_shuffled(table, column, order))
-            rises[0] += ((loss(new_center + shape) - base) / unit).mean(axis=1)
-            rises[1] += ((loss(center + new_shape) - base) / unit).mean(axis=1)
+            new_center, new, new_density = anatomy(_shuffled(table, column, order))
+            # Neither part moves a quantile further than both do, so one on a mass stays there.
+            reach, shift = np.sort([quantiles, new], axis=0), new_center - center
+            for part, moved in enumerate([quantiles + shift, new - shift]):
+                rises[part] += ((loss(moved.clip(*reach)) - base) / unit).mean(axis=1)
             rises[2, possible] += log_density[possible] - new_density[possible]
         results.append([estimate(rise / n_repeats, weights) for rise in rises])
     means, errors = np.array(results).T
@@ -103,11 +105,10 @@ def permutation_importance(
 
 
 def _anatomy(dist: Distribution, y: Floats) -> tuple[Floats, Floats, Floats]:
-    """The centre (n, d), the quantiles around it (levels, n, d), and the log density of y."""
+    """The centre (n, d), the quantiles (levels, n, d), and the log density of y."""
     levels = _LEVELS[..., 0] if dist.n_targets == 1 else _LEVELS
     quantiles = dist.ppf(levels).reshape(len(levels), len(y), -1)
-    center = np.tensordot(_SHARES, quantiles, 1)
-    return center, quantiles - center, dist.logpdf(y)
+    return np.tensordot(_SHARES, quantiles, 1), quantiles, dist.logpdf(y)
 
 
 def _shuffled(table: Any, column: int, order: NDArray[np.intp]) -> Any:

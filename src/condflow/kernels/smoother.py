@@ -1,24 +1,22 @@
 """The fitted state of a kernel estimator: Gaussians in y whose weights depend on x."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Self
+from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from condflow.densities.base import Density
+from condflow.densities.base import Density, Joint
 from condflow.densities.mixture import gaussian_mixture
-from condflow.kernels.points import Points, nearness, normalize, relative
-from condflow.numerics.arrays import Floats, logsumexp
-from condflow.numerics.centers import distinct_rows
+from condflow.kernels.basis import Basis, WithBases, normalized
+from condflow.kernels.points import Points, nearness
+from condflow.numerics.arrays import Floats
 from condflow.records import record
 from condflow.tables.encoding import Encoder
 from condflow.tables.examples import Examples
 from condflow.tables.schema import Schema
 
 _FAR = 1e4  # standard deviations: from further out, rounding would hide which row is nearest
-_MARGIN = 15  # bandwidths: a basis then holds wherever the log density is above -250
 _MAX_BASIS = 2**24  # numbers
 _TIE = 1e-9  # squared distances this close are equal: it exceeds the rounding of their products
 
@@ -95,38 +93,26 @@ class Kernels:
         return self.window(x, self.x, self.log_weights)
 
     @cached_property
-    def basis(self) -> tuple[Any, Floats, Floats] | None:
-        """Far fewer Gaussians that add up to each kernel: shares (K, G), means and bandwidths."""
-        distinct, codes = distinct_rows(self.y)
-        width, most = self.y_bandwidths[0], min(len(distinct) // 2, _MAX_BASIS // len(self.y))
-        start, stop = self.y.min() - _MARGIN * width, self.y.max() + _MARGIN * width
-        if self.y.shape[1] == 1 and (stop - start) / (width / 2) < most:
-            # A Gaussian is the convolution of two with half its variance. On a grid of half its
-            # width, the trapezoid rule gives that integral to 5e-9.
-            grid = np.arange(start, stop, width / 2)
-            shares = normalize(-(((self.y - grid) / width) ** 2))[0]
-            return shares, grid[:, None], self.y_bandwidths / np.sqrt(2)
-        if 2 * len(distinct) < len(self.y):
-            ties = csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
-            return ties, distinct, self.y_bandwidths
-        return None
+    def bases(self) -> tuple[Basis | None, ...]:
+        """For each target's own distribution."""
+        room = _MAX_BASIS // self.y.size
+        return tuple(map(partial(Basis.of, room=room), self.y.T, self.y_bandwidths))
 
 
 def smooth(standardizer: Standardizer, kernels: Kernels, columns: Floats) -> Density:
     """The latent density for a chunk of rows, in as few components as will do."""
-    logits = kernels.logits(standardizer.features(columns))
-    means, widths = kernels.y[:, None], kernels.y_bandwidths
+    logits, unit = kernels.logits(standardizer.features(columns)), standardizer.y_scale
+    means, scales = kernels.y[:, None] * unit, (kernels.y_bandwidths * unit)[None, None]
     if isinstance(kernels.window, NeighborWindow):
         outside = np.isneginf(logits)
         most = outside.shape[1] - outside.sum(axis=1).min()
         kept = np.argsort(outside, axis=1, kind="stable")[:, :most]
-        logits, means = np.take_along_axis(logits, kept, axis=1), kernels.y[kept.T]
-    elif kernels.basis is not None:
-        shares, centers, widths = kernels.basis
-        logits, means = np.log(relative(logits)[0] @ shares), centers[:, None]
-    unit = standardizer.y_scale
-    log_weights = logits.T - logsumexp(logits.T)
-    return gaussian_mixture(log_weights, means * unit, (widths * unit)[None, None])
+        logits = np.take_along_axis(logits, kept, axis=1)
+        return gaussian_mixture(normalized(logits.T), means[kept.T, 0], scales)
+    if len(unit) == 1 and (basis := kernels.bases[0]):
+        return basis.mixture(logits, unit[0])
+    mixture = gaussian_mixture(normalized(logits.T), means, scales)
+    return WithBases(mixture, kernels.bases, unit) if isinstance(mixture, Joint) else mixture
 
 
 def mean_squared_distances(x: Floats, centers: Floats) -> Floats:

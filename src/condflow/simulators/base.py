@@ -77,7 +77,9 @@ def normal(mean: Floats, std: Floats) -> Density:
 
 def positive(scale: Floats) -> Floats:
     if (scale <= 0).any():
-        raise ValueError("X lies outside the simulator's domain: the scale there is not positive.")
+        raise ValueError(
+            "X or a setting is outside the simulator's domain: a spread is not positive."
+        )
     return scale
 
 

@@ -8,19 +8,22 @@ from scipy.special import expit
 from condflow.densities.base import Density
 from condflow.densities.mixture import gaussian_mixture
 from condflow.numerics.arrays import Floats
-from condflow.simulators.base import Simulator, normal
+from condflow.simulators.base import Simulator, normal, positive
 from condflow.simulators.families import Exponentiated, SkewNormalDensity, StudentDensity
 
 
 @dataclass(frozen=True)
 class Econ(Simulator):
-    """x = |N(0, 1)| and y ~ N(x^2, 1 + x)."""
+    """x = |N(0, 1)| and y ~ N(x^2, std (1 + x)), or N(x^2, std) if not heteroscedastic."""
+
+    std: float = 1.0
+    heteroscedastic: bool = True
 
     def _draw_features(self, n: int, rng: np.random.Generator) -> Floats:
         return np.abs(rng.standard_normal((n, 1)))
 
     def _density(self, x: Floats) -> Density:
-        return normal(x[:, 0] ** 2, 1 + x[:, 0])
+        return normal(x[:, 0] ** 2, self.std * (1 + self.heteroscedastic * x[:, 0]))
 
 
 @dataclass(frozen=True)
@@ -36,16 +39,20 @@ class HeteroscedasticSine(Simulator):
 
 @dataclass(frozen=True)
 class LinearGaussian(Simulator):
-    """Features are uniform on (-1, 1). With m their mean, y ~ N(0.005 m, 0.01 + 0.002 m)."""
+    """Features are uniform on (-1, 1). Their mean sets y's mean and spread, linearly."""
 
     n_features: int = 1
+    mean: float = 0.0
+    mean_slope: float = 0.005
+    std: float = 0.01
+    std_slope: float = 0.002
 
     def _draw_features(self, n: int, rng: np.random.Generator) -> Floats:
         return rng.uniform(-1, 1, (n, self.n_features))
 
     def _density(self, x: Floats) -> Density:
         m = x.mean(axis=1)
-        return normal(0.005 * m, 0.01 + 0.002 * m)
+        return normal(self.mean + self.mean_slope * m, self.std + self.std_slope * m)
 
 
 @dataclass(frozen=True)
@@ -53,15 +60,19 @@ class LinearStudentT(Simulator):
     """Normal features set the location, the scale and the tails of a Student t."""
 
     n_features: int = 10
+    loc: float = 0.0
+    loc_slope: float = 0.005
+    scale: float = 0.01
+    scale_slope: float = 0.002
+    df_range: tuple[float, float] = (2.0, 10.0)
 
     def _draw_features(self, n: int, rng: np.random.Generator) -> Floats:
         return rng.standard_normal((n, self.n_features))
 
     def _density(self, x: Floats) -> Density:
-        m = x.mean(axis=1)
-        return StudentDensity(
-            0.005 * m, 0.01 + 0.002 * np.abs(x).mean(axis=1), 2 + 8 * expit(-2 * m)
-        )
+        m, scale = x.mean(axis=1), self.scale + self.scale_slope * np.abs(x).mean(axis=1)
+        df = np.interp(expit(-2 * m), (0, 1), self.df_range)
+        return StudentDensity(self.loc + self.loc_slope * m, positive(scale), positive(df))
 
 
 @dataclass(frozen=True)

@@ -21,22 +21,32 @@ def _autoregression(shocks: Floats, persistence: float) -> Floats:
 
 @dataclass(frozen=True)
 class ArmaJump(Simulator):
-    """With x the last y and c = 0.01 + 0.9 x, y ~ 0.95 N(c, 0.05) + 0.05 N(c - 0.3, 0.1)."""
+    """An autoregression around `level` that sometimes falls by 3 `level`, with twice the noise."""
 
+    level: float = 0.1
+    persistence: float = 0.9
+    std: float = 0.05
+    jump_probability: float = 0.05
     feature_names = ("previous y",)
+
+    def __post_init__(self) -> None:
+        if not (abs(self.persistence) <= 0.99 and 0 <= self.jump_probability <= 1):
+            raise ValueError("persistence must lie within ±0.99, and jump_probability in [0, 1].")
 
     def _draw_features(self, n: int, rng: np.random.Generator) -> Floats:
         shocks = self.predict_dist([0.0]).sample(_BURN_IN + n, random_state=rng)[:, 0]
-        return _autoregression(shocks, 0.9)[:, None]
+        return _autoregression(shocks, self.persistence)[:, None]
 
     def _draw(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, Floats]:
         path = self._draw_features(n + 1, rng)
         return path[:-1], path[1:, 0].copy()
 
     def _density(self, x: Floats) -> Density:
-        means = 0.01 + 0.9 * x.T + np.array([[0.0], [-0.3]])
-        log_weights = np.broadcast_to(np.log([[0.95], [0.05]]), means.shape)
-        return gaussian_mixture(log_weights, means, np.array([[0.05], [0.1]]))
+        jumped = np.array([[0.0], [1.0]])
+        means = self.level + self.persistence * (x.T - self.level) - 3 * self.level * jumped
+        shares = np.where(jumped, self.jump_probability, 1 - self.jump_probability)
+        log_weights = np.broadcast_to(np.log(shares), means.shape)
+        return gaussian_mixture(log_weights, means, positive(self.std * (1 + jumped)))
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ class GaussianMixture(Simulator):
     n_targets: int = 1
     n_components: int = 5
     seed: int = 0
+    means_std: float = 1.5
 
     @cached_property
     def components(self) -> tuple[np.ndarray, ...]:
@@ -29,7 +30,7 @@ class GaussianMixture(Simulator):
         rng = np.random.default_rng(self.seed)
         count, size = self.n_components, self.n_features + self.n_targets
         weights = rng.dirichlet(np.full(count, 4.0))
-        means = rng.normal(0, 1.5, (count, size))
+        means = rng.normal(0, self.means_std, (count, size))
         roots = rng.normal(0, np.sqrt(0.7 / size), (count, size, size))
         return weights, means, np.linalg.cholesky(roots @ roots.mT + 0.15 * np.eye(size))
 
