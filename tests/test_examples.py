@@ -34,15 +34,14 @@ def test_redshifts_count_every_object(tmp_path):
     np.testing.assert_allclose(counts["from distributions"], counts["observed"], atol=25)
 
 
-def test_value_at_risk_is_breached_as_often_as_promised(tmp_path, monkeypatch):
+def test_value_at_risk_is_breached_as_often_as_promised(tmp_path):
     rng = np.random.default_rng(0)
-    volatility = rng.uniform(0.5, 2, 1500)
+    volatility = rng.uniform(0.5, 2, 2000 + value_at_risk.TEST_DAYS)
     days = pd.DataFrame({"Mkt_RF_rms22": volatility, "Mkt_RF": rng.normal(0, volatility)})
     days.to_csv(tmp_path / "fama_french.csv.gz")
-    monkeypatch.setattr(value_at_risk, "TEST_DAYS", 1000)
 
     table = value_at_risk.backtest(tmp_path, "fast")
-    assert table.loc[(0.95, "condflow"), "breached"] == pytest.approx(0.05, abs=0.025)
+    assert table.loc[(0.95, "condflow"), "breached"] == pytest.approx(0.05, abs=0.02)
 
 
 def test_figures_are_drawn_and_small(tmp_path):

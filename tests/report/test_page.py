@@ -81,6 +81,8 @@ class TestVerdict:
         grouped = render_report(linear, X.iloc[rows], y.iloc[rows], baselines={}, groups=rows)
         assert "segments are off" in words(alone)
         assert "No segment" in words(grouped)
+        few = render_report(linear, X, y, baselines={}, groups=np.arange(30) % 3)
+        assert "come from only 3 groups" in words(few)
 
     def test_a_wrong_correlation_shows_though_each_target_is_right(self):
         rng = np.random.default_rng(0)

@@ -8,6 +8,7 @@ from condflow.evaluation.comparison import Comparison
 from condflow.evaluation.estimates import Estimate
 
 MODEL = "this model"
+TINY = 1e-150  # stands in for an error of zero
 
 
 class Finding(NamedTuple):
@@ -25,7 +26,7 @@ def against_baselines(result: Comparison) -> Finding:
     others = sorted(set(result.scores) - {MODEL})
     own, changes = result.scores[MODEL]["crps"].mean, []
     for name in others:
-        ratio = own / max(result.scores[name]["crps"].mean, np.finfo(float).tiny)
+        ratio = max(own, TINY) / max(result.scores[name]["crps"].mean, TINY)
         if abs(ratio - 1) < 0.005:
             changes.append(f"level with {name!r}")
         elif ratio > 10:

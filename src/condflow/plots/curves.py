@@ -153,7 +153,8 @@ def _densities(
         look: dict[str, Any] = (
             {"marker": "o", "markersize": 5, "linestyle": "none"} if coarse else {}
         )
-        [line] = ax.plot(values, heights, **look | {"label": names[row]} | style)
+        look["label"] = names[row]
+        [line] = ax.plot(values, heights, **look | style)
         if coarse:
             ax.vlines(values, 0, heights, color=line.get_color(), linewidth=4, alpha=0.3)
         elif len(dist) <= FEW_CURVES:

@@ -13,7 +13,7 @@ from condflow.report.evidence import LEVEL, Evidence, Forecast, Tally
 from condflow.report.segments import Check
 from condflow.tables.values import listing
 
-FEW_ROWS = 100
+FEW_ROWS, FEW_GROUPS = 100, 10
 COVERAGE_MARGIN, GROSS_MARGIN = 0.025, 0.12
 MEDIAN_MARGIN = 0.05
 TAIL = 0.01
@@ -155,6 +155,9 @@ def _on_rows(evidence: Evidence) -> Iterator[Finding]:
         rows = "1 row" if worth == 1 else f"{worth} rows"
         basis = rows if worth == len(evidence) else f"weights that are worth only {rows}"
         yield Finding("caution", f"This rests on {basis}: too few to show any but gross faults.")
+    if evidence.groups is not None and (groups := len(np.unique(evidence.groups))) < FEW_GROUPS:
+        source = "one group" if groups == 1 else f"{groups} groups"
+        yield Finding("caution", f"The rows come from only {source}: others may fare differently.")
     if impossible := int(np.isneginf(evidence.log_density).sum()):
         yield Finding(
             "bad" if impossible > 0.05 * len(evidence) else "caution",

@@ -95,8 +95,6 @@ def render_report(
         n_checks=len(every),
         ranks=ranks,
         n_shuffled=n_shuffled,
-        # A point mass stays put, so that centre and spread cannot change one without the other.
-        split_importance=not any(forecast.atoms for forecast in forecasts),
         is_clear=is_clear,
         panels=[_panel(evidence, rank, own) for rank, own in zip(main, checks, strict=True)],
         shown=[features[rank.position] for rank in main[:4]],
