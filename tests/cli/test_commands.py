@@ -327,7 +327,7 @@ def test_a_large_parquet_file_is_sampled_and_then_streamed(staff, run, refused, 
     for name, value in {"MEMORY_CELLS": 500, "SAMPLE_ROWS": 60}.items():
         monkeypatch.setattr(datasets, name, value)
     monkeypatch.setattr(sources, "BATCH_CELLS", 1)
-    wage, city = staff["wage"].mask(staff.index < 2), staff["city"].mask(staff.index == 4, "Rare")
+    wage, city = staff["wage"].mask(staff.index < 2), staff["city"].mask(staff.index == 5, "Rare")
     staff.assign(wage=wage, city=city).to_parquet("big.parquet")
     command = "fit big.parquet -t wage --effort fast --holdout 0 -o big.condflow"
     result = run(command)

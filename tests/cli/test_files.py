@@ -205,6 +205,7 @@ def test_doubt_is_refused_and_the_option_settles_it(text, message, options, expe
         ("x;y\n1,5;1\n2.5;2\n1,234;3\n", "row 4: '1,234' can be read in two ways"),
         ("x,y\n2024-01-31,1\n2024-02-30,2\n", "row 3: '2024-02-30' is not a date"),
         ("x,y\n13/01/2024,1\n01/13/2024,2\n01/02/2024,3\n", "row 4.*two ways"),
+        ("x,y\n" + "".join(f"24-01-{d},{d}\n" for d in range(10, 29)), "start with its year"),
         ('x,y\n"open,1\n2,2\n', "unclosed quote"),
         ("x,x,y\n1,2,3\n", "2 columns named 'x'"),
         ("1,2\n3,4\n", "no column names in row 1"),

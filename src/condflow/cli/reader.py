@@ -86,7 +86,7 @@ class Reader:
             return None
         text = cells.raw.alias("")
         numbers = text.cast(pl.Float64, strict=False)
-        if numbers.is_finite().sum() + (text == "").sum() < len(text):
+        if not (numbers.is_finite().fill_null(False) | (text == "")).all():
             return None
         settled = self.marks.shown.get(cells.name) == {"point"}
         return numbers if settled or not text.str.contains(".", literal=True).any() else None

@@ -56,7 +56,7 @@ def _same_file(path: Path, output: Path | TextIO) -> bool:
 @contextmanager
 def open_output(output: Path | None) -> Iterator[Any]:
     """A binary file. Pipes and devices are written in place, since they cannot be replaced."""
-    if output is None or str(output) == "-":
+    if output is None or str(output) == "-" or _same_file(output, sys.stdout):
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
         return

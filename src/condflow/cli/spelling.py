@@ -219,6 +219,8 @@ class Dates:
 
     def read(self, orders: Convention, zone: str | None) -> pl.Series:
         """Null where a cell is no date. Offsets count if there is a `zone` to convert to."""
+        if not orders.stated:
+            self._refuse_years_first()
         swap = self.month_first
         if self.doubtful.any():
             dotted = self.cells.values.filter(self.doubtful).str.contains(r"^\d+\.").all()
@@ -248,3 +250,11 @@ class Dates:
             stamp, form = stamp + offset, form + "%z"
         moments = stamp.str.to_datetime(form, time_unit="us", strict=False)
         return pl.DataFrame(self.parts).select(moments).to_series()
+
+    def _refuse_years_first(self) -> None:
+        """In 24-01-31, 24-02-05 and so on, it is the last number that varies as days do."""
+        short = self.day_first & (self.parts["year"].str.len_chars() == 2)
+        first, last = (self.parts[name].filter(short).cast(pl.Int32) for name in ("day", "year"))
+        if last.n_unique() > max(9, 2 * first.n_unique()) and (last <= 31).all():
+            why = "may start with its year. Write years in full, or give --dates day-first."
+            self.cells.refuse(short, why)
