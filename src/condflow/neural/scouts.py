@@ -16,6 +16,7 @@ from condflow.tables.examples import Examples
 
 PRIOR_ROWS = 5.0  # a level's mean is shrunk as if it had this many more rows at the overall mean
 RIDGE_ROWS = 20_000
+MAX_FORESTS = 4
 N_GUESSES = 3  # the ridge's, and the mean of each half of the forest
 VOTE_LEVELS = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
 
@@ -105,12 +106,20 @@ class Ridge:
 @record
 @dataclass(frozen=True)
 class Votes:
-    """What the trees of a forest say: their mean, their log spread and a few quantiles."""
+    """What the trees say: the mean of each half of them, their log spread and a few quantiles."""
 
-    forest: Forest
+    forests: tuple[Forest, ...]
+
+    @classmethod
+    def fit(
+        cls, x: Floats, y: Floats, weights: Floats, n_trees: int, rng: np.random.Generator
+    ) -> Self:
+        """Targets that share a forest dilute its splits, so they share only when they are many."""
+        shares = np.array_split(y, min(y.shape[1], MAX_FORESTS), axis=1)
+        return cls(tuple(Forest.fit(x, share, weights, n_trees, rng) for share in shares))
 
     def predict(self, x: np.ndarray) -> Floats:
-        votes = self.forest.votes(x).astype(float)
+        votes = np.concatenate([forest.votes(x) for forest in self.forests], axis=2, dtype=float)
         mean = votes.mean(axis=1)
         halves = [half.mean(axis=1) for half in np.array_split(votes, 2, axis=1)]
         summaries = [*halves, np.log(votes.std(axis=1) + 0.01) + 1.0]
@@ -158,7 +167,7 @@ class Scouts:
         def fit_votes(rows: Indices, number: int) -> Votes:
             rng = np.random.default_rng([seed, number])
             size = n_trees if number else 2 * n_trees
-            return Votes(Forest.fit(for_trees[rows], y[rows], weights[rows], size, rng))
+            return Votes.fit(for_trees[rows], y[rows], weights[rows], size, rng)
 
         level_means, means = cross_fit(fit_means, levels, folds, Parallel(1))
         ridge, linear = cross_fit(fit_ridge, encoded, folds, parallel)
