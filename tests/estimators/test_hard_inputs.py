@@ -260,3 +260,72 @@ def test_real_tables_straight_from_pandas(table, name):
     model = fit(X[:750], y[:750], settings={"target": "continuous"})
     blind = stats.multivariate_normal(np.mean(y[:750], axis=0), np.cov(y[:750].T))
     assert model.score(X[750:], y[750:]) > blind.logpdf(y[750:]).mean() + 0.3
+
+
+def plain_table(n, seed=0, noise=0.3):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 3))
+    return X, 2 * X[:, 0] + np.sin(2 * X[:, 1]) + noise * rng.normal(size=n)
+
+
+def coverage(model, X, y):
+    low, high = model.predict_interval(X).T
+    return np.mean((low <= y) & (y <= high))
+
+
+@pytest.mark.parametrize("stray", [9999.0, -1e12])
+def test_one_stray_target_does_not_decide_the_means(stray):
+    (X, y), (X_new, y_new) = plain_table(300), plain_table(400, 1)
+    y[7] = stray
+    with pytest.warns(UserWarning, match="in row 7, over 50 times"):
+        model = fit(X, y)
+    assert np.std(model.predict(X_new) - y_new) < 0.6
+    assert Target.settle(y) == model.target_
+
+
+def test_unknown_values_widen_a_model_that_never_saw_any():
+    def table(n, seed):
+        X, y = plain_table(n, seed)
+        town = np.random.default_rng(seed).integers(8, size=n)
+        return pd.DataFrame(X, columns=list("abc")).assign(town=[f"t{k}" for k in town]), y + town
+
+    model, (X, y) = fit(*table(1000, 0), settings={"effort": "balanced"}), table(500, 1)
+    assert 0.8 < coverage(model, X.assign(a=np.nan), y) < 0.97
+    assert 0.8 < coverage(model, X.assign(town="new"), y) < 0.97
+    mixed = X[:4].assign(a=[np.nan, *X["a"][1:4]])
+    assert_allclose(model.predict(mixed)[1:], model.predict(X[1:4]))
+
+
+def test_a_noisier_validation_set_sets_the_width():
+    X_val, y_val = plain_table(500, 1, noise=0.55)
+    model = fit(*plain_table(1000), X_val=X_val, y_val=y_val)
+    assert 0.86 < coverage(model, *plain_table(2000, 2, noise=0.55)) < 0.95
+
+
+def test_a_few_very_heavy_rows_get_their_weight():
+    rng = np.random.default_rng(1)
+    heavy = np.arange(3000) % 100 == 0
+    X, y = rng.normal(size=(3000, 2)), rng.normal(size=3000) + 4 * heavy
+    model = fit(X, y, np.where(heavy, 99, 1))
+    assert model.predict_dist(rng.normal(size=(500, 2))).sf(2.0).mean() == pytest.approx(0.5, abs=0.08)
+
+
+def test_a_dominant_group_always_trains():
+    groups = np.where(np.arange(1000) < 920, -1, np.arange(1000) // 10)
+    assert fit(*plain_table(1000), groups=groups).score(*plain_table(1000, 1)) > -0.45
+
+
+def test_columns_that_say_nothing_give_the_marginal():
+    y = np.random.default_rng(0).normal(size=300)
+    for values in (["same"] * 300, [f"row {k}" for k in range(300)]):
+        X = pd.DataFrame({"a": values})
+        assert_allclose(fit(X, y).predict_quantiles(X[:1], LEVELS)[0], [-1.64, 0, 1.64], atol=0.3)
+
+
+def test_the_largest_float_as_a_feature(model, frame):
+    assert np.isfinite(model.predict(frame[0][:2].assign(size=np.finfo(float).max))).all()
+
+
+def test_rows_that_are_all_open_on_one_side_are_refused():
+    with pytest.raises(ValueError, match="Every row is censored"):
+        fit(*plain_table(50), y_upper=np.full(50, np.inf))

@@ -69,6 +69,20 @@ def test_parquet_errors_name_their_cause(small_chunks, tmp_path):
         network().fit_parquet(path, "y")
 
 
+def test_parquet_as_other_tools_write_it(small_chunks, tmp_path):
+    rows = wiggly(1500, 0).to_pandas().assign(w=np.arange(1500) >= 600).sort_values("w")
+    rows[:1000].sample(frac=1, random_state=0).sort_values("w").to_parquet(tmp_path / "a.parquet")
+    rows[1000:].sample(frac=1, random_state=0).astype({"c": int}).to_parquet(tmp_path / "b.parquet")
+    (tmp_path / ".a.parquet.crc").write_text("checksum")
+    (tmp_path / "_SUCCESS").touch()
+    model = network(epochs=1).fit_parquet(tmp_path, "y", weight="w")
+    assert model.feature_names_in_.tolist() == ["a", "b", "c"]
+
+    rows.drop(columns="a").to_parquet(tmp_path / "c.parquet")
+    with pytest.raises(ValueError, match="one set of columns"):
+        network().fit_parquet(tmp_path, "y", features="a")
+
+
 def test_a_category_with_very_many_levels():
     rng = np.random.default_rng(0)
     levels, effects = rng.integers(2000, size=12_000), rng.normal(size=2000)

@@ -142,7 +142,8 @@ def test_padding_wastes_at_most_a_half(width):
 def test_folds_partition_the_rows_and_keep_groups_whole(groups):
     groups, x = np.array(groups), np.zeros((len(groups), 1))
     parts = folds.random_folds(examples(x, x, groups), 5, np.random.default_rng(0))
-    assert sorted(np.concatenate([part.held for part in parts])) == list(range(len(x)))
+    ordinary = np.flatnonzero(np.bincount(groups)[groups] <= len(x) / 2)
+    assert_array_equal(np.sort(np.concatenate([part.held for part in parts])), ordinary)
     assert not any(set(groups[train]) & set(groups[held]) for train, held in parts)
 
 

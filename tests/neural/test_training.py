@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.model_selection import TimeSeriesSplit
+from sklearn.model_selection import StratifiedKFold, TimeSeriesSplit
 
 from condflow import NormalizingFlowNetwork, simulators
 from condflow.neural import batches, compiling
@@ -44,13 +44,29 @@ def test_epochs_and_batch_size_are_exact(fed):
     assert model.history_[-1].train_nll < model.history_[1].train_nll
 
 
+@pytest.mark.parametrize(("rows", "batch_size"), [(256, 10_000), (40, "auto")])
+def test_an_epoch_is_at_least_one_step(fed, rows, batch_size):
+    model = network(**SMALL, epochs=20, batch_size=batch_size).fit(X[:rows], Y[:rows])
+    assert len(fed) == model.history_[-1].epoch == 20
+
+
+def test_stratified_folds():
+    model = network(cv=StratifiedKFold(2)).fit(X, X[:, 0] > 0)
+    assert_allclose(model.predict([[-2.0], [2.0]]), [0, 1], atol=0.1)
+
+
+def test_l1_reaches_the_linear_path():
+    model = network(**SMALL, l1=100.0, epochs=300).fit(X, X[:, 0] + 0.1 * Y)
+    assert np.ptp(model.predict(X)) < 0.05
+
+
 @pytest.mark.parametrize(
     ("setting", "size"),
     [(0.05, 0.05), ("rule_of_thumb", 1.06 * 2 ** (-1 / 6)), ((0.1, 1), 0.1 * 2 ** (-1 / 3))],
 )
 def test_noise_is_redrawn_at_every_step(fed, setting, size):
     twins = np.array([[-1.0], [1.0]])
-    network(**SMALL, epochs=2000, x_noise=setting, y_noise=setting).fit(twins, twins[:, 0])
+    network(**SMALL, epochs=40, x_noise=setting, y_noise=setting).fit(twins, twins[:, 0])
     for values in (np.array([x[:, 1] for x, _ in fed]), np.array([y[:, 0] for _, y in fed])):
         assert len(np.unique(values)) > 0.99 * values.size
         spread = np.abs(values) - 1 if size < 0.1 else values
@@ -177,6 +193,7 @@ def test_progress_bar(verbose, capsys):
         {"learning_rate": 0},
         {"epochs": 2.5},
         {"n_members": 0},
+        {"random_state": -1},
         {"cv": 1},
         {"cv": "time"},
         {"cv": [([0, 1], [1, 2])]},

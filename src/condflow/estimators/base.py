@@ -20,6 +20,7 @@ from condflow.numerics.arrays import Floats
 from condflow.tables.examples import Examples
 from condflow.tables.outcomes import read_groups, read_outcomes
 from condflow.tables.schema import Schema
+from condflow.tables.strays import pull_in_strays
 from condflow.tables.target import TargetSpace
 
 
@@ -62,12 +63,15 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
     ) -> Self:
         """Learn p(y | x) from arrays, or pandas or Polars data.
 
-        Rows of one group stay on one side of every internal split. With `y_upper`, a row's target
-        is only known to lie in [y, y_upper]. A validation set replaces the internal splits.
+        Rows of one group stay on one side of every automatic split. With `y_upper`, a row's target
+        is only known to lie in [y, y_upper]. A validation set decides in place of held-out rows.
         """
         schema = Schema.infer(X)
         columns = schema.read(X)
         outcomes = read_outcomes(y, len(columns), y_upper=y_upper, sample_weight=sample_weight)
+        if (np.isinf([outcomes.y, outcomes.y_upper]).all(axis=1)).any():
+            raise ValueError("Every row is censored on the same side, so no scale can be learned.")
+        outcomes = pull_in_strays(outcomes)
         space = TargetSpace.fit(self.target, outcomes)
         train = Examples.of(columns, outcomes, space, read_groups(groups, len(columns)))
 
@@ -81,7 +85,7 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
                 sample_weight=sample_weight_val,
                 names=outcomes.names,
             )
-            validation = Examples.of(columns, held_out, space)
+            validation = Examples.of(columns, pull_in_strays(held_out), space)
         elif any(part is not None for part in (X_val, y_val, sample_weight_val, y_upper_val)):
             raise ValueError("A validation set needs both X_val and y_val.")
 

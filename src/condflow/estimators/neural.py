@@ -18,6 +18,7 @@ from condflow.neural.plan import Plan
 from condflow.neural.settings import check_settings, is_auto
 from condflow.numerics.arrays import Floats
 from condflow.tables.examples import Examples, Stream
+from condflow.tables.strays import pull_in_strays
 from condflow.tables.target import TargetSpace
 
 if TYPE_CHECKING:
@@ -98,10 +99,10 @@ class NetworkEstimator(DensityEstimator):
         check_settings(self.get_params(deep=False))
         if not (is_auto(self.cv) or isinstance(self.cv, int)):
             raise ValueError("fit_parquet shuffles the rows, so cv must be 'auto' or a number.")
-        targets, rng = [target] if isinstance(target, str) else target, self._rng()
         with TemporaryDirectory(prefix="condflow-") as scratch:
-            rows = ParquetRows(paths, targets, features, weight, Path(scratch), rng)
+            rows = ParquetRows(paths, target, features, weight, Path(scratch), self._rng())
             schema, columns, outcomes = rows.sample(self.target)
+            outcomes = pull_in_strays(outcomes)
             space = TargetSpace.fit(self.target, outcomes)
             with self._draft(schema, space, outcomes.names) as draft:
                 draft._fit(Examples.of(columns, outcomes, space), None, rows.rest(space))

@@ -11,6 +11,7 @@ from condflow.neural.inputs import Inputs
 from condflow.neural.network import Network
 from condflow.neural.recipes import Recipe
 from condflow.neural.scouts import Scouts
+from condflow.neural.stand_ins import StandIns
 from condflow.numerics.arrays import Floats
 from condflow.records import record
 
@@ -43,6 +44,7 @@ class Outcome:
 class Ensemble:
     inputs: Inputs
     scouts: Scouts | None
+    stand_ins: StandIns
     network: Network
     stack: NDArray[np.float32]  # (M, size)
     widenings: Floats  # (M,)
@@ -60,4 +62,13 @@ class Ensemble:
     def density(self, columns: Floats) -> Density:
         x = self.inputs.transform(columns, self.scouts)
         raw, shared = self.network.head_inputs(self._exact_stack, x)
+        unknown = self.stand_ins.needed(columns)
+        if len(rows := np.flatnonzero(unknown.any(axis=1))):
+            for member, values in enumerate(self.stand_ins.values):
+                x = self.inputs.transform(
+                    np.where(unknown[rows], values, columns[rows]), self.scouts
+                )
+                raw[:, member, rows] = self.network.head_inputs(self._exact_stack[[member]], x)[0][
+                    :, 0
+                ]
         return self.network.head.density(raw, shared, self.widenings[:, None], self.weights)

@@ -20,6 +20,7 @@ from condflow.neural.plan import Plan
 from condflow.neural.race import Entrant, play_round, race
 from condflow.neural.recipes import COLUMNS, Recipe
 from condflow.neural.scouts import Scouts
+from condflow.neural.stand_ins import StandIns
 from condflow.numerics.arrays import Floats
 from condflow.tables.encoding import Encoder
 from condflow.tables.examples import Examples, Stream
@@ -67,10 +68,12 @@ class Fitting:
         # A time series' splitter never trains on the newest rows, which matter most.
         trained = np.unique(np.concatenate([fold.train for fold in folds]))
         refit = bool(stated) and len(trained) < len(self.train)
+        # Members that trained on the same rows err alike.
+        n_distinct = len(folds) if self.validation is None else 1
         outcomes, stacks, widenings, shares = [], [], [], []
         for entrant, weight in zip(entrants, weights, strict=True):
             best = entrant.best
-            widening = averaged_widening(best.widening, len(folds)) - narrowing
+            widening = averaged_widening(best.widening, n_distinct) - narrowing
             outcomes.append(
                 Outcome(entrant.recipe, float(weight), best.epoch, -best.score, math.exp(widening))
             )
@@ -83,6 +86,7 @@ class Fitting:
         ensemble = Ensemble(
             self.inputs,
             self.scouts if scouted else None,
+            StandIns.fit(self.inputs.encoder, self.train.columns, len(shares), self.rng),
             self.network,
             np.vstack(stacks),
             np.array(widenings),

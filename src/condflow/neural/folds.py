@@ -32,10 +32,12 @@ def random_folds(
             f"Cannot hold rows out of 1 {'sample' if examples.groups is None else 'group'}: "
             "at least 2 are needed."
         )
-    n_folds = min(n_folds, len(sizes))
+    # A group with most of the rows always trains: without it, too little would be left.
+    dominant = sizes > len(units) / 2
+    n_folds = min(n_folds, len(sizes) - dominant.any())
     # Dealt out from the largest down, the folds come out about equal.
     order = np.lexsort((rng.random(len(sizes)), -sizes))
-    fold_of = (np.argsort(order) % n_folds)[units]
+    fold_of = np.where(dominant, -1, np.argsort(order) % n_folds)[units]
     return [
         Fold(np.flatnonzero(fold_of != k), np.flatnonzero(fold_of == k))
         for k in range(n_folds)[:limit]
@@ -53,7 +55,8 @@ def stated_folds(cv: Any, examples: Examples, rng: np.random.Generator) -> list[
         # The splitter sees the user's row numbers, rows of zero weight included.
         source = np.maximum(np.cumsum(kept) - 1, 0)
         groups = None if examples.groups is None else examples.groups[source]
-        cv = cv.split(source[:, None], examples.points[source, 0], groups)
+        labels = np.unique(examples.points[source, 0], return_inverse=True)[1]  # for strata
+        cv = cv.split(source[:, None], labels, groups)
     elif isinstance(cv, str) or not isinstance(cv, Iterable):
         raise ValueError(
             "cv must be 'auto', at least 2 folds, a scikit-learn splitter or a list of "
@@ -66,7 +69,10 @@ def stated_folds(cv: Any, examples: Examples, rng: np.random.Generator) -> list[
         raise ValueError(f"cv names rows that X does not have: {error}") from error
     folds = [Fold(train[train >= 0], held[held >= 0]) for train, held in pairs]
     if not folds or not all(len(fold.train) and len(fold.held) for fold in folds):
-        raise ValueError("cv must give at least one split, each with training and test rows.")
+        raise ValueError(
+            "cv must give at least one split, each with training and test rows. A generator "
+            "serves one fit only."
+        )
     if any(np.isin(fold.held, fold.train).any() for fold in folds):
         raise ValueError("cv gives a split whose test rows are also among its training rows.")
     return folds

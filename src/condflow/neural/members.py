@@ -14,10 +14,12 @@ from condflow.neural.network import Network
 from condflow.neural.recipes import Recipe, Schedule
 from condflow.neural.scouts import N_GUESSES
 from condflow.numerics.arrays import Floats, logsumexp
+from condflow.numerics.parallel import slices
 
 SKIP_PACE = 0.1  # the linear path moves the locations directly, so it learns more slowly
 SOUND_SHARE = 0.9  # with fewer finite steps than this, training has diverged
 BIAS_PACE = 4.0  # the overall shape should be in place before any dependence on x overfits
+JUDGED_ROWS = 2048  # at once
 START_ROWS = 20_000
 
 
@@ -63,16 +65,19 @@ class Member:
         parts.shared[: network.head.n_frozen] = 0.0
         for layer in network.parts(matrices).layers:
             layer[:, 1:] = 1.0
+        sparse = matrices.copy()
+        network.parts(sparse).skip[:, 1:] = 1.0
         prior = None
         if schedule.bayesian:
             prior = variational.Prior.of(network, pace, schedule.learned_prior, len(fold.train))
             weights = np.append(weights, np.full(network.size, variational.INITIAL_LOG_DEVIATION))
-            pace, matrices = np.tile(pace, 2), np.append(matrices, 0 * matrices)
+            pace = np.tile(pace, 2)
+            matrices, sparse = (np.append(mask, 0 * mask) for mask in (matrices, sparse))
 
         knobs = steps.Knobs(
             pace.astype(np.float32),
             (recipe.weight_decay * matrices).astype(np.float32),
-            (recipe.l1 * matrices).astype(np.float32),
+            (recipe.l1 * sparse).astype(np.float32),
             np.float32(recipe.dropout),
             prior,
         )
@@ -101,21 +106,21 @@ class Member:
 
     def judge(self, table: Table, stack: Floats32, widenings: Floats) -> Floats:
         """The held rows' log likelihood at each of these widenings."""
-        network, rows = self.feeder.network, self.fold.held
-        ends = table.lower[rows], None if table.upper is None else table.upper[rows]
-        y, upper = (
-            None if end is None else end.T for end in dequantised(*ends, np.random.default_rng(0))
-        )
-        each = [
-            network.head.log_likelihood(
-                *network.head_inputs(weights[None], table.x[rows]),
-                y,
-                upper,
-                widenings[:, None].astype(np.float32),
+        network, held, rng = self.feeder.network, self.fold.held, np.random.default_rng(0)
+        scores = np.empty((len(stack), len(widenings), len(held)), dtype=np.float32)
+        for block in slices(len(held), JUDGED_ROWS):
+            rows = held[block]
+            y, upper = dequantised(
+                table.lower[rows], None if table.upper is None else table.upper[rows], rng
             )
-            for weights in stack
-        ]
-        return logsumexp(np.array(each)) - np.log(len(stack)) if len(each) > 1 else each[0]
+            for own, weights in zip(scores, stack, strict=True):
+                own[:, block] = network.head.log_likelihood(
+                    *network.head_inputs(weights[None], table.x[rows]),
+                    y.T,
+                    None if upper is None else upper.T,
+                    widenings[:, None].astype(np.float32),
+                )
+        return logsumexp(scores) - np.log(len(stack)) if len(stack) > 1 else scores[0]
 
 
 def _start_at_scouts(
@@ -162,6 +167,6 @@ def advance(members: list[Member], table: Table, until: int) -> list[Member]:
     states = np.array(jax.device_get(state)).reshape(len(state), len(members), -1)
     for index, member in enumerate(members):
         member.state, member.step = steps.State(*states[:, index]), until
-        member.epoch += n_steps * member.feeder.schedule.batch_size / len(member.fold.train)
+        member.epoch += n_steps * min(first.feeder.schedule.batch_size / len(member.fold.train), 1)
         member.train_nll = float(mean_losses[index])
     return members

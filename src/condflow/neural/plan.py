@@ -40,12 +40,13 @@ class Plan:
         early_stopping = bool(chosen("early_stopping", epochs is None))
         recipes = _recipes(effort.recipes, settings, n_rows, n_dimensions)
         size = (n_rows >= LARGE_TABLE) + (n_rows >= HUGE_TABLE)
+        automatic_batch = (128, 256, 512)[size]  # on a smaller table, it repeats rows
         return cls(
             effort,
             recipes if early_stopping else recipes[:1],  # nothing could choose among them
             tuple(map(int, chosen("hidden_sizes", [(64, 128, 128)[size]] * effort.depth))),
             chosen("activation", "silu"),
-            int(chosen("batch_size", (128, 256, 512)[size])),
+            int(min(chosen("batch_size", automatic_batch), max(n_rows, automatic_batch))),
             epochs,
             early_stopping,
             chosen("n_members", None),
@@ -63,7 +64,7 @@ class Plan:
             )
             n_steps = round(self.effort.work * steps)
         else:
-            n_steps = math.ceil(self.epochs * n_rows / self.batch_size)
+            n_steps = math.ceil(self.epochs * max(n_rows / self.batch_size, 1))
         return Schedule(
             self.batch_size,
             n_steps,

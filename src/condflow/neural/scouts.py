@@ -80,7 +80,7 @@ class Ridge:
         x, y = (x - x_mean) * root, (y - y_mean) * root
         wide = x.shape[1] > len(x)
         power, basis = np.linalg.eigh(x @ x.T if wide else x.T @ x)
-        strong = power > 1e-12 * power[-1]
+        strong = power > 1e-12 * power.max(initial=0.0)
         power, basis = power[strong], basis[:, strong]
         scores = basis if wide else x @ basis / np.sqrt(power)
         loadings = scores.T @ y

@@ -28,6 +28,11 @@ def _is_noise(value: Any) -> bool:
     return is_schedule or _is_number(value) or _one_of("rule_of_thumb")[0](value)
 
 
+def _is_seed(value: Any) -> bool:
+    generator = isinstance(value, np.random.RandomState | np.random.Generator)
+    return value is None or generator or (isinstance(value, Integral) and _is_number(value))
+
+
 Rule = tuple[Callable[[Any], bool], str]
 
 
@@ -65,6 +70,7 @@ RULES: dict[str, Rule] = {
     "n_members": _or_auto(COUNT),
     "effort": _one_of(*EFFORTS),
     "bayesian": _one_of(False, True, "learned_prior"),
+    "random_state": (_is_seed, "None, a whole number of at least 0, or a NumPy generator"),
     "verbose": _one_of("auto", True, False),
     "n_components": _or_auto(COUNT),
     "entropy_penalty": SIZE,

@@ -67,8 +67,10 @@ def _step(network: Network, state: State, batch: Batches, knobs: Knobs) -> tuple
     # Without the barrier XLA gathers the layers' gradients again for each of their uses.
     gradient = jax.lax.optimization_barrier(jnp.where(knobs.pace > 0, gradient, 0.0))
     norm = jnp.sqrt(gradient @ gradient)
+    # A batch that holds a heavy row has a right to a larger gradient.
+    limit = MAX_GRADIENT_NORM * jnp.maximum(1.0, len(batch.weight) * batch.weight.max())
     sound = jnp.isfinite(norm + nll)  # one batch that overflows is skipped
-    gradient = jnp.where(sound, gradient * jnp.minimum(1.0, MAX_GRADIENT_NORM / norm), 0.0)
+    gradient = jnp.where(sound, gradient * jnp.minimum(1.0, limit / norm), 0.0)
     gradient += knobs.l1 * jnp.sign(state.weights)
     mean = MOMENTUM * state.mean + (1 - MOMENTUM) * gradient
     square = MEMORY * state.square + (1 - MEMORY) * gradient**2

@@ -85,7 +85,8 @@ class Encoder:
         return np.where(codes >= 0, codes + self.first_level, -1).astype(np.intp)
 
     def transform(self, columns: Floats, dtype: DTypeLike = np.float64) -> Floats:
-        scaled = (columns[:, self.numbers] - self.centre) * self.gain
+        with np.errstate(over="ignore"):
+            scaled = np.clip((columns[:, self.numbers] - self.centre) * self.gain, -1e300, 1e300)
         if self.compress:
             pull_in(scaled)
         angles = columns[:, self.dates] * (2 * np.pi / self.periods)

@@ -15,6 +15,7 @@ from condflow.numerics.arrays import Floats
 from condflow.records import record
 from condflow.tables import target_guess as guess
 from condflow.tables.outcomes import Outcomes, read_outcomes
+from condflow.tables.strays import pull_in_strays
 from condflow.tables.target_axis import lay_out, linear_warp
 
 Auto: TypeAlias = Literal["auto"]
@@ -58,7 +59,8 @@ class Target:
     def settle(y: Any, target: Any = "auto", *, y_upper: Any = None) -> Any:
         """The kind that a model would find in y, with nothing left to guess: a `Target`, or a
         tuple for several. Pass it as `target=` to give every fold of a search the same kind."""
-        targets = TargetSpace.fit(target, read_outcomes(y, y_upper=y_upper)).targets
+        outcomes = pull_in_strays(read_outcomes(y, y_upper=y_upper), warn=False)
+        targets = TargetSpace.fit(target, outcomes).targets
         return targets[0] if len(targets) == 1 else targets
 
     @property
