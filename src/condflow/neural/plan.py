@@ -38,8 +38,12 @@ class Plan:
 
         effort, epochs = EFFORTS[settings["effort"]], chosen("epochs", None)
         early_stopping = bool(chosen("early_stopping", epochs is None))
-        recipes = _recipes(effort.recipes, settings, n_rows, n_dimensions)
         size = (n_rows >= LARGE_TABLE) + (n_rows >= HUGE_TABLE)
+        # Wider layers move further in one step.
+        automatic = [
+            replace(r, learning_rate=r.learning_rate / (1, 3, 3)[size]) for r in effort.recipes
+        ]
+        recipes = _recipes(automatic, settings, n_rows, n_dimensions)
         automatic_batch = (128, 256, 512)[size]  # on a smaller table, it repeats rows
         return cls(
             effort,
@@ -79,7 +83,7 @@ class Plan:
 
 
 def _recipes(
-    automatic: tuple[Recipe, ...], settings: dict[str, Any], n_rows: int, n_dimensions: int
+    automatic: list[Recipe], settings: dict[str, Any], n_rows: int, n_dimensions: int
 ) -> tuple[Recipe, ...]:
     """With the user's values in place of their own, and without those that then are the same."""
     stated: dict[str, Any] = {}
