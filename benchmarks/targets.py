@@ -124,8 +124,9 @@ def counts(table: str, effort: str) -> Iterator[Figure]:
         model = network(effort).fit(split.X_train, split.y_train)
         scores.append([model.score(split.X_test, split.y_test), peer_score(split)])
         dist = model.predict_dist(split.X_test[:20])
-        cells = np.arange(dist.ppf(1e-12).min(), 20 * split.y_train.max())[:, None]
-        errors.append(np.abs(dist.pmf(cells).sum(axis=0) + dist.sf(cells[-1]) - 1).max())
+        cells = np.arange(-split.y_train.max(), 20 * split.y_train.max())[:, None]
+        beyond = dist.cdf(cells[0] - 1) + dist.sf(cells[-1])
+        errors.append(np.abs(dist.pmf(cells).sum(axis=0) + beyond - 1).max())
     (ours, theirs), error = np.mean(scores, axis=0), max(errors)
     yield Figure("log probability", f"{ours:.3f}", f"above {peer}: {theirs:.3f}", ours > theirs)
     yield Figure("masses' distance from a sum of 1", f"{error:.0e}", "under 1e-6", error < 1e-6)
