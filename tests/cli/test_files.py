@@ -226,6 +226,7 @@ def test_what_cannot_be_read_names_its_cause(text, message, tmp_path):
         ('x,y\n"12,34,567",1\n.5,2\n', [1234567, 0.5]),
         ("x,y\n06:00,1\n36:00:00,2\n", [0.25, 1.5]),
         ("x,y\n\uff11\uff12.\uff15,1\nNULL,2\n", [12.5, None]),
+        ("x,y\n,1\nn/a,2\n", [None, None]),
         ("x,y\n05,1\n117,2\n", [5, 117]),
         ("x,y\n02134,1\n10001,2\n", ["02134", "10001"]),
         ("x,y\nNA,1\nEU,2\n#N/A,3\n", ["NA", "EU", None]),

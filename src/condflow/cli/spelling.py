@@ -151,7 +151,7 @@ class Numerals:
         self.comma = text.str.contains(NUMBERS["comma"])
         self.clock = text.str.contains(TIME_OF_DAY)
         self.readable = self.point | self.comma | self.clock
-        self.written = ~pl.Series(cells.stored or [False] * len(text))
+        self.written = ~pl.Series(cells.stored or [False] * len(text), dtype=pl.Boolean)
 
     def observe(self, marks: Convention) -> None:
         point, comma = self.point & self.written, self.comma & self.written

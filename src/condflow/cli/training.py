@@ -35,7 +35,8 @@ class Training:
             known = datasets.with_targets(batch, targets)
             batch = {name: cells.filter(known) for name, cells in batch.items()}
             self.n_rows += int(known.sum())
-            yield pl.DataFrame(self.reader.read(batch, kinds, hints=hints))
+            if known.any():
+                yield pl.DataFrame(self.reader.read(batch, kinds, hints=hints))
         if skipped := (self.reader.source.n_rows or 0) - self.n_rows:
             note(f"In the whole file, skipped {count(skipped, 'row')} without a target.")
 
