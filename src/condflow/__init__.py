@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from condflow.densities.distribution import Distribution
+    from condflow.estimators.answers import predict_partitions
     from condflow.estimators.base import load, predict_dist
     from condflow.estimators.conformal import Conformal
     from condflow.estimators.kernels import ConditionalKDE, LeastSquaresCDE, NeighborKDE
@@ -28,11 +29,13 @@ __all__ = [
     "Target",
     "load",
     "predict_dist",
+    "predict_partitions",
 ]
 
 # Names are imported on first use, so that the command line starts without scikit-learn.
 _HOMES = {
     "densities.distribution": ["Distribution"],
+    "estimators.answers": ["predict_partitions"],
     "estimators.base": ["load", "predict_dist"],
     "estimators.conformal": ["Conformal"],
     "estimators.kernels": ["ConditionalKDE", "LeastSquaresCDE", "NeighborKDE"],

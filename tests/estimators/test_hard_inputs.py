@@ -307,7 +307,9 @@ def test_a_few_very_heavy_rows_get_their_weight():
     heavy = np.arange(3000) % 100 == 0
     X, y = rng.normal(size=(3000, 2)), rng.normal(size=3000) + 4 * heavy
     model = fit(X, y, np.where(heavy, 99, 1))
-    assert model.predict_dist(rng.normal(size=(500, 2))).sf(2.0).mean() == pytest.approx(0.5, abs=0.08)
+    assert model.predict_dist(rng.normal(size=(500, 2))).sf(2.0).mean() == pytest.approx(
+        0.5, abs=0.08
+    )
 
 
 def test_a_dominant_group_always_trains():

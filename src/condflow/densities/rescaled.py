@@ -1,16 +1,16 @@
 """A density in other units."""
 
 import math
-from typing import Self, cast
 
 import numpy as np
 
-from condflow.densities.base import Rows, Univariate
+from condflow.densities.base import Univariate
 from condflow.densities.expectations import Integrand
+from condflow.densities.mapped import Mapped
 from condflow.numerics.arrays import Floats
 
 
-class Rescaled(Univariate):
+class Rescaled(Mapped, Univariate):
     """shift + scale * U for a continuous U, which does the work at its own precision."""
 
     def __init__(self, latent: Univariate, shift: float, scale: float) -> None:
@@ -21,20 +21,6 @@ class Rescaled(Univariate):
 
     def _outward(self, u: Floats) -> Floats:
         return self.shift + self.scale * u
-
-    @property
-    def width(self) -> int:
-        return self.latent.width
-
-    def __len__(self) -> int:
-        return len(self.latent)
-
-    def take(self, rows: Rows) -> Self:
-        return type(self)(self.latent.take(rows), self.shift, self.scale)
-
-    def members(self) -> tuple[Floats, Self]:
-        weights, members = self.latent.members()
-        return weights, type(self)(cast(Univariate, members), self.shift, self.scale)
 
     def logpdf(self, y: Floats) -> Floats:
         return self.latent.logpdf(self._inward(y)) - math.log(self.scale)

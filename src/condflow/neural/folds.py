@@ -34,7 +34,7 @@ def random_folds(
         )
     # A group with most of the rows always trains: without it, too little would be left.
     dominant = sizes > len(units) / 2
-    n_folds = min(n_folds, len(sizes) - dominant.any())
+    n_folds = min(n_folds, int((~dominant).sum()))
     # Dealt out from the largest down, the folds come out about equal.
     order = np.lexsort((rng.random(len(sizes)), -sizes))
     fold_of = np.where(dominant, -1, np.argsort(order) % n_folds)[units]

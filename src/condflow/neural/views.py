@@ -40,7 +40,7 @@ class Ramps:
             if wanted[column] > each:
                 values = values[np.linspace(0, len(values) - 1, each + 1).astype(int)]
             knots = np.unique(values)
-            source += [column] * (len(knots) - 1)
+            source += [int(column)] * (len(knots) - 1)
             ends += pairwise(knots)
         low, high = np.reshape(ends, (-1, 2)).T
         return cls(np.array(source, dtype=np.intp), (low + high) / 2, 2 / (high - low))

@@ -109,7 +109,7 @@ def _open_array(X: Any) -> Table:
             "data with X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one row."
         )
     if np.ma.is_masked(X):
-        array = np.where(X.mask, None, array)
+        array = np.where(X.mask, np.array(None), array)
     return Table(
         [f"x{j}" for j in range(array.shape[1])],
         False,

@@ -33,7 +33,7 @@ class Read(NamedTuple):
 
 
 def _files(paths: Paths) -> list[Path]:
-    """A folder stands for its Parquet files, so that checksums and markers among them do no harm."""
+    """A folder stands for its Parquet files, so that checksums and markers do no harm."""
     listed = [Path(paths)] if isinstance(paths, str | PathLike) else list(map(Path, paths))
     return [file for path in listed for file in sorted(path.rglob("[!._]*.parquet")) or [path]]
 

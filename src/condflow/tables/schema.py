@@ -1,6 +1,6 @@
 """The feature columns that a model was fitted on, and how to read them from any table."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -59,12 +59,13 @@ class Column:
                 raise ValueError(f"It holds {cells.kind}s, but was fitted as {self.kind}s.")
             return cells.values
 
-        convert = {
+        converters: dict[str, Callable[[Any], Any]] = {
             "number": values.as_number,
             "boolean": values.as_boolean,
             "date": partial(values.as_days, zone=self.zone),
             "category": lambda value: self._find(values.label(value)),
-        }[self.kind]
+        }
+        convert = converters[self.kind]
         numbers = [np.nan if values.is_missing(v) else convert(v) for v in cells.distinct]
         if None in numbers:
             unreadable = np.array([number is None for number in numbers])[cells.codes]
