@@ -74,14 +74,23 @@ def test_contract_of_stated_flows(flows, n_targets):
     ("kind", "bayesian"),
     [(NETWORKS[0], True), (NETWORKS[0], "learned_prior"), (NETWORKS[1], True), (NETWORKS[2], True)],
 )
-def test_bayesian_networks_doubt_less_with_more_rows(kind, bayesian):
+def test_bayesian_networks(kind, bayesian):
     simulator = simulators.HeteroscedasticSine()
     X, y = simulator.sample(1000, random_state=0)
-    few, many = (kind(bayesian=bayesian, n_members=1, **FAST).fit(X[:n], y[:n]) for n in (60, 1000))
-    check_distribution(many.predict_dist(X[:1]))
-    assert excess_nll(many, simulator) < 0.3
-    more, less = (model.predict_dist(X[:50]).uncertainty()[1].mean() for model in (few, many))
-    assert 0 < less < more
+    model = kind(bayesian=bayesian, n_members=1, **FAST).fit(X, y)
+    check_distribution(model.predict_dist(X[:1]))
+    assert excess_nll(model, simulator) < 0.3
+    assert (model.predict_dist(X[:5]).uncertainty()[1] > 0).all()
+
+
+def test_a_converged_posterior_has_the_doubt_of_linear_regression():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 1))
+    y = 0.3 * X[:, 0] + rng.normal(size=400)
+    linear = {"hidden_sizes": (), "features": "plain", "x_noise": 0, "weight_decay": 0}
+    model = NormalizingFlowNetwork(["affine"], bayesian=True, epochs=3000, **linear, **FAST)
+    noise, doubt = model.fit(X, y).predict_dist([[2.0]]).uncertainty()
+    assert doubt == pytest.approx(noise * 2.0**2 / 400, rel=0.35)  # the slope's variance times x^2
 
 
 @pytest.mark.parametrize("truth", [stats.cauchy(), stats.pareto(1.5)], ids=["cauchy", "pareto"])
@@ -110,7 +119,7 @@ def test_censored_rows_are_not_taken_at_their_bound(kind):
     y, limit = X[:, 0] + rng.normal(size=len(X)), rng.normal(0.4, 1.2, size=len(X))
     upper = np.where(y > limit, np.inf, y)
     model = kind(**FAST).fit(X, np.minimum(y, limit), y_upper=upper)
-    bias = np.mean(model.predict_dist(X).median() - X[:, 0])
+    bias = np.mean(model.predict_dist(X).median() - X[:, 0]) - np.median(y - X[:, 0])
     assert abs(bias) < 0.1 < 0.35 < -np.median(np.minimum(y, limit) - X[:, 0])
 
 

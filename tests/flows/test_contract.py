@@ -34,7 +34,7 @@ def test_round_trip_and_log_determinant(flows, d):
     def by_autodiff(raw, shared, y):
         """Rows do not mix, so the Jacobian of their sum holds each row's own."""
         params = chain.constrain(raw, shared)
-        jacobian = jax.jacfwd(
+        jacobian = jax.jacrev(
             lambda shift: chain.forward(params, y + shift[:, None, None, None])[0][:, 0, 0]
         )(jnp.zeros(d))
         return chain.forward(params, y)[0], jnp.moveaxis(jacobian, 1, 0)
@@ -49,7 +49,7 @@ def test_round_trip_and_log_determinant(flows, d):
         with jax.enable_x64():
             z_jax, jacobian = map(np.asarray, by_autodiff(raw, shared, y))
         assert_allclose(z_jax, z, rtol=1e-9, atol=1e-9)
-        sign, expected = np.linalg.slogdet(jacobian)
+        sign, expected = np.linalg.slogdet(jacobian.mT)  # a lower triangle would be pivoted
         assert (sign == 1).all()
         assert_allclose(log_det[0, 0], expected, atol=1e-6)
         # Where the map is nearly flat, the last digits of z cannot say more about y than this.
