@@ -10,15 +10,20 @@ import numpy as np
 
 from condflow.neural.heads import Head
 from condflow.numerics.arrays import Array, Floats, namespace, product
+from condflow.numerics.parallel import slices
 from condflow.records import record
 
-BLOCK = 256  # rows that NumPy takes at once, so that the hidden layers stay in the cache
+BLOCK = 2**16  # hidden values that NumPy takes at once, so that they stay in the cache
+
+
+def _tanh(x: Array) -> Array:
+    # In single precision, as in training: NumPy's float64 tanh is many times slower.
+    return namespace(x).tanh(x.astype(np.float32))
 
 
 def _silu(x: Array) -> Array:
     half = 0.5 * x
-    # In single precision, as in training: NumPy's float64 tanh is many times slower.
-    return half * (1 + namespace(x).tanh(half.astype(np.float32)))
+    return half * (1 + _tanh(half))
 
 
 def _elu(x: Array) -> Array:
@@ -29,7 +34,7 @@ def _elu(x: Array) -> Array:
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "silu": _silu,
     "relu": lambda x: namespace(x).maximum(x, 0.0),
-    "tanh": lambda x: namespace(x).tanh(x),
+    "tanh": _tanh,
     "elu": _elu,
 }
 
@@ -95,7 +100,9 @@ class Network:
             hidden = ACTIVATIONS[self.activation](product(layer, hidden))
             if keep is not None:
                 hidden = hidden * keep[first:last]
-            hidden = xp.concatenate([xp.ones_like(hidden[..., :1, :]), hidden], axis=-2)
+            hidden = xp.concatenate(
+                [xp.ones_like(hidden[..., :1, :], dtype=x.dtype), hidden], axis=-2
+            )
         raw, shift = product(parts.layers[-1], hidden), parts.skip @ x
         moves = np.zeros((self.head.n_raw, self.head.n_targets), dtype=x.dtype)
         moves[self.head.slots.location, np.arange(self.head.n_targets)] = 1.0
@@ -105,7 +112,8 @@ class Network:
         """The raw and shared parameters of a stack of networks, for inputs (n, width)."""
         parts = self.parts(stack)
         raw = np.empty((self.head.n_raw, len(stack), len(x)), dtype=x.dtype)
-        for start in range(0, len(x), BLOCK):
-            block = slice(start, start + BLOCK)
+        for block in slices(
+            len(x), max(BLOCK // (len(stack) * max(self.hidden_sizes, default=1)), 128)
+        ):
             raw[..., block] = self.raw(parts, x[block].T).swapaxes(0, 1)
         return raw, parts.shared.T[..., None]
