@@ -100,9 +100,6 @@ ABLATIONS: dict[str, dict[str, Any]] = {
             "blending._scores_at": lambda checkpoint, widening: checkpoint.row_scores[0],
         }
     },
-    "plain-features": {"features": "plain"},
-    "one-member": {"n_members": 1},
-    "affine-only": {"flows": ["affine"]},
 }
 
 OWN: dict[str, Callable[[], Method]] = {
@@ -131,5 +128,5 @@ PLAN = {
     "unseen_groups": ("without-groups", "balanced"),
     "future": ("balanced", "time-cv"),
 }
-MAX_SPLITS = {"cde": 3}  # half a minute a fit, whatever the table's size
+MAX_SPLITS = {"cde": 1}  # most of a minute a fit, whatever the table's size
 TIMED = ("ngboost", "fast", "balanced")
