@@ -22,7 +22,8 @@ def counted(density, floats_per_row):
     return Distribution(build, len(density), names=names, floats_per_row=floats_per_row), builds
 
 
-def test_rows_are_built_once_if_they_fit():
+def test_rows_are_built_once_if_they_fit(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     dist, builds = counted(flow(n=30), chunks.CHUNK // 10)
     assert not builds
     dist.mean(), dist.ppf(0.3), dist[12:15].cdf(0), dist[29].cdf(0), dist.pool().median()
@@ -47,7 +48,7 @@ def test_chunks_and_threads_change_no_answer(d, threads, monkeypatch):
     assert_allclose(pieces[::-2].marginal(0).median(), whole.marginal(0).median()[::-2])
 
 
-@pytest.mark.parametrize(("n", "k", "grid"), [(1_000_000, 8, 1), (1, 2000, 5000), (50, 2000, 100)])
+@pytest.mark.parametrize(("n", "k", "grid"), [(1_000_000, 32, 1), (1, 2000, 5000), (50, 2000, 100)])
 def test_memory_stays_bounded(n, k, grid, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
 

@@ -15,6 +15,7 @@ from condflow import (
     NormalizingFlowNetwork,
     simulators,
 )
+from condflow.neural.stacks import Stack
 from tests.contract import check_distribution
 
 NETWORKS = [NormalizingFlowNetwork, MixtureDensityNetwork, KernelMixtureNetwork]
@@ -130,7 +131,8 @@ def test_entropy_penalty_favours_few_components():
         model = MixtureDensityNetwork(3, entropy_penalty=penalty, epochs=60, n_members=1, **FAST)
         ensemble = model.fit(X, y).ensemble_
         x = ensemble.inputs.transform(X, ensemble.scouts)
-        parts = ensemble.network.head.components(*ensemble.network.head_inputs(ensemble.stack, x))
+        networks = Stack(ensemble.network, ensemble.stack)
+        parts = ensemble.network.head.components(networks.raw(x), networks.shared)
         return stats.entropy(np.exp(parts.log_weights)).mean()
 
     assert entropy(2.0) < 0.1 < 0.5 < entropy(0.0)

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from condflow.flows import Autoregressive, Planar, Spline, Tail, chain_of
+from condflow.flows.chain import by_row
 from condflow.flows.names import BY_NAME
 
 STACKS = [[name] for name in BY_NAME] + [["radial", "spline", "planar", "affine", "planar", "tail"]]
@@ -93,7 +94,8 @@ def test_members_and_rows_do_not_mix(flows):
     alone = chain.forward(chain.constrain(raw[:, 1:], shared[:, 1:]), y)[0]
     assert_allclose(together[:, :, 1:], alone, atol=1e-12)
     rows = np.array([7, 7, 2])
-    assert_allclose(chain.forward(chain.take(params, rows), y[..., rows])[0], together[..., rows])
+    taken = by_row(lambda part: part[..., rows], params)
+    assert_allclose(chain.forward(taken, y[..., rows])[0], together[..., rows])
 
 
 @given(st.lists(st.sampled_from(list(BY_NAME)), min_size=1, max_size=5), st.integers(0, 99))

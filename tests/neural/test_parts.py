@@ -105,7 +105,7 @@ def test_a_fully_grown_forest_returns_its_training_targets():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(700, 4)), rng.normal(size=(700, 2))
     votes = Forest.fit(x, y, np.ones(700), 60, rng).votes(x)
-    assert_allclose(votes, np.broadcast_to(y[:, None], votes.shape), atol=1e-6)
+    assert_allclose(votes, np.broadcast_to(y, votes.shape), atol=1e-6)
 
 
 @pytest.mark.parametrize("width", [5, 90])

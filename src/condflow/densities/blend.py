@@ -2,14 +2,16 @@
 
 from abc import abstractmethod
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri
 
 from condflow.densities.base import Univariate, log_average
 from condflow.numerics.arrays import Floats, normal_logpdf
+from condflow.numerics.primitives import normal_cdf
 from condflow.numerics.quadrature import Index
-from condflow.numerics.roots import invert
+from condflow.numerics.roots import approach, invert, polish
 
 
 class Blend(Univariate):
@@ -24,6 +26,10 @@ class Blend(Univariate):
     @abstractmethod
     def _quantiles(self, z: Floats) -> Floats:
         """Each component's own quantile."""
+
+    @abstractmethod
+    def _rounded(self) -> Self:
+        """A copy that computes in single precision."""
 
     @property
     def width(self) -> int:
@@ -63,21 +69,33 @@ class Blend(Univariate):
         """On the scale of normal scores, where the CDF is nearly a straight line."""
         own = self if rows is None else self.take(rows)
         z, log_slope = own._scores(y)
-        side = np.where(goal > 0, -1.0, 1.0)
-        score = side * ndtri(np.minimum(own._average(ndtr(side[:, None] * z)), 1.0))
+        side = np.copysign(1.0, -goal)
+        score = side * ndtri(np.minimum(own._average(normal_cdf(side[:, None] * z)), 1.0))
         slope = own._average(np.exp(log_slope + 0.5 * ((score * score)[:, None] - z * z)))
         return score - goal, slope
 
-    def quantile(self, z: Floats) -> Floats:
+    def _bracket(self, z: Floats) -> tuple[Floats, Floats, Floats]:
+        """Values below and above the quantile, and a first guess between them."""
         own = self._quantiles(z)
-        if self.width == 1:
-            return own[:, 0]
-        low, high = own.min(axis=1), own.max(axis=1)
-        largest = np.finfo(float).max
+        low, high, largest = own.min(axis=1), own.max(axis=1), np.finfo(own.dtype).max
         high = np.where(low < high, np.minimum(high, largest), high)
         low = np.where(low < high, np.maximum(low, -largest), low)
-        start = np.fmin(np.fmax(self._average(own), low), high)
-        return invert(self._residual, np.broadcast_to(z, start.shape), low, high, start)
+        return low, high, np.fmin(np.fmax(self._average(own), low), high)
+
+    def quantile(self, z: Floats) -> Floats:
+        """Single precision is twice as quick, and mostly leaves just one step to take."""
+        if self.width == 1:
+            return self._quantiles(z)[:, 0]
+        shape, rounded, single = (len(z), len(self)), self._rounded(), z.astype(np.float32)
+        rough = approach(rounded._residual, single, *rounded._bracket(single))
+        y, exact = polish(self._residual, z, rough)
+        if not exact.all():
+            at = np.nonzero(~exact)
+            own, goal, guess = self.take(at[1]), np.broadcast_to(z, shape)[at][None], y[at]
+            low, high, start = own._bracket(goal)
+            start = np.where((low < guess) & (guess < high), guess, start)
+            y[at] = invert(own._residual, goal, low, high, start)[0]
+        return y
 
 
 def choose(weights: Floats, uniforms: Floats) -> Index:

@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from condflow.densities.base import N_POINTS, Marginals, Rows, Univariate
-from condflow.numerics.parallel import BLOCK, slices, spread
+from condflow.numerics.parallel import BLOCK, keep_freed_memory, shares, slices, spread
 from condflow.numerics.quadrature import Index
 
 Result = TypeVar("Result")
 
-CHUNK = 2**20  # floats of a density that is built in one go
+CHUNK = 2**22  # floats of a density that is built in one go
+MIN_CHUNK = 2**18  # that are worth a thread
 KEPT = 2**24  # 128 MB: if all the chunks fit in this, they are built only once
 
 
@@ -29,7 +30,8 @@ class Chunks:
     _built: dict[int, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.spans = slices(self.n, CHUNK // max(self.floats_per_row + self.scratch, 1))
+        size = max(self.floats_per_row + self.scratch, 1)
+        self.spans = shares(self.n, MIN_CHUNK // size, CHUNK // size)
 
     def chunk(self, span: slice) -> Any:
         if (density := self._built.get(span.start)) is None:
@@ -84,7 +86,9 @@ class Chunks:
 
         def in_chunk(span: slice) -> Result:
             density = self.chunk(span)
-            parts = slices(len(density), BLOCK // (max(values, 1) * density.width))
+            size = max(values, 1) * density.width
+            least = BLOCK // size if len(self.spans) == 1 else len(density)
+            parts = shares(len(density), least, 6 * BLOCK // size)
 
             def in_block(part: slice) -> Result:
                 rows = slice(span.start + part.start, span.start + part.stop)
@@ -94,6 +98,7 @@ class Chunks:
 
             return combine(spread(in_block, parts))
 
+        keep_freed_memory()
         return combine(spread(in_chunk, self.spans))
 
     def gather(
@@ -105,7 +110,7 @@ class Chunks:
 
         def work(density: Any, rows: slice) -> None:
             own = [arg if arg.shape[1] == 1 else arg[:, rows] for arg in args]
-            for part in slices(size, 4 * BLOCK // (values * density.width)):
+            for part in slices(size, 6 * BLOCK // (values * density.width)):
                 answers[part, rows] = query(density, *(arg[part] for arg in own))
 
         if answers.size:

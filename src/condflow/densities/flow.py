@@ -1,6 +1,7 @@
 """The density of a chain of flows, averaged over an ensemble's members."""
 
 import math
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -16,35 +17,55 @@ from condflow.densities.expectations import (
     integrate_outward,
     per_row,
 )
-from condflow.flows import Chain, radial, spline
-from condflow.numerics.arrays import Floats, normal_logpdf
+from condflow.flows import Affine, Chain, radial, spline
+from condflow.flows.chain import by_row
+from condflow.numerics.arrays import Array, Floats, normal_logpdf, take_last
 from condflow.numerics.parallel import BLOCK, slices
 from condflow.numerics.quadrature import NODES, Index, Panels, apply_rule, integrate, sobol_points
 
 MEMBER_TOLERANCE = 6e-5  # between knots all is smooth, and the error estimates run high
 
 
-def flow_density(chain: Chain, raw: Floats, shared: Floats, weights: Floats) -> Density:
-    """The average of M members: raw is (P, M, n), shared (S, M, 1) and weights (M,)."""
-    if not (used := weights > 0).all():
-        raw, shared, weights = raw[:, used], shared[:, used], weights[used]
-    kind = FlowDensity if chain.n_targets == 1 else JointFlowDensity
-    return kind(chain, chain.constrain(raw, shared), np.log(weights)[:, None], raw.shape[-1])
+def flow_density(
+    chain: Chain, raw: Array, shared: Array, weights: Floats, widening: Floats | None = None
+) -> Density:
+    """The average of M members: raw is (P, M, n), shared (S, M, 1) and weights (M,).
+
+    `widening` (M, 1) is the log standard deviation of each member's base.
+    """
+    d, n = chain.n_targets, raw.shape[-1]
+    if widening is not None:
+        widest = math.exp(max(widening.max(), 0.0))
+        chain = Chain(tuple(flow.for_base(widest) for flow in chain.flows), d)
+    used = slice(None) if (weights > 0).all() else weights > 0
+    params = chain.constrain(raw[:, used], shared[:, used], exact=True)
+    if widening is not None:
+        fixed = np.repeat([0 * widening[used], widening[used]], d, axis=0)
+        last = Chain((Affine(),), d).constrain(fixed, fixed[:0])
+        params += by_row(lambda part: np.broadcast_to(part, (*part.shape[:-1], n)), last)
+        chain = Chain((*chain.flows, Affine()), d)
+    kind = FlowDensity if d == 1 else JointFlowDensity
+    return kind(chain, params, np.log(weights[used])[:, None], n)
 
 
 class _Members(Density):
-    """The constrained parameters of M members for n rows."""
+    """The constrained parameters of M members for n rows, computed in the weights' precision."""
 
-    def __init__(self, chain: Chain, params: tuple[Any, ...], log_weights: Floats, n: int) -> None:
-        self.chain, self.params, self.log_weights, self.n = chain, params, log_weights, n
+    def __init__(self, chain: Chain, stored: tuple[Any, ...], log_weights: Floats, n: int) -> None:
+        self.chain, self.stored, self.log_weights, self.n = chain, stored, log_weights, n
         self.n_targets = chain.n_targets
+
+    @cached_property
+    def params(self) -> tuple[Any, ...]:
+        return by_row(lambda part: part.astype(self.log_weights.dtype, copy=False), self.stored)
 
     def __len__(self) -> int:
         return self.n
 
     def take(self, rows: Rows) -> Self:
         n = len(range(self.n)[rows]) if isinstance(rows, slice) else len(rows)
-        return type(self)(self.chain, self.chain.take(self.params, rows), self.log_weights, n)
+        stored = by_row(lambda part: take_last(part, rows), self.stored)
+        return type(self)(self.chain, stored, self.log_weights, n)
 
     def _draw(self, uniforms: Floats) -> Floats:
         """Shape (d, G, n). The draws queue up at their members, so that each passes only one."""
@@ -72,6 +93,9 @@ class FlowDensity(_Members, Blend):
             return np.where(np.isnan(y), np.copysign(np.inf, z[:, None]), y)
         return y
 
+    def _rounded(self) -> Self:
+        return type(self)(self.chain, self.stored, self.log_weights.astype(np.float32), self.n)
+
     def rough_quantile(self, z: Floats) -> Floats:
         """The members' average, moving to the outermost member toward the tails."""
         own = self._quantiles(z)
@@ -94,10 +118,8 @@ class FlowDensity(_Members, Blend):
     def members(self) -> tuple[Floats, Self]:
         if self.width == 1:
             return np.ones(1), self
-        params = tuple(
-            own._make(part.reshape(*part.shape[:-2], 1, -1) for part in own) for own in self.params
-        )
-        flat = type(self)(self.chain, params, np.zeros((1, 1)), self.width * self.n)
+        stored = by_row(lambda part: part.reshape(*part.shape[:-2], 1, -1), self.stored)
+        flat = type(self)(self.chain, stored, np.zeros((1, 1)), self.width * self.n)
         return self.weights[:, 0], flat
 
     def draw(self, uniforms: Floats) -> Floats:

@@ -86,6 +86,10 @@ class Mixture(_Components, Blend):
         own = self.means + self.scales * z[:, None]
         return np.broadcast_to(own, (len(z), *self.log_weights.shape))
 
+    def _rounded(self) -> Self:
+        parts = (part.astype(np.float32) for part in (self.log_weights, self.means, self.scales))
+        return type(self)(*parts, self.member_weights)
+
     def draw(self, uniforms: Floats) -> Floats:
         means, scales = self._chosen(uniforms)
         return means + scales * ndtri(uniforms[..., 0])

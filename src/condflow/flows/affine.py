@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from condflow.flows.base import Flow, Slots
-from condflow.numerics.arrays import Array, namespace, split
+from condflow.numerics.arrays import Array, namespace, total
+from condflow.numerics.primitives import split
 from condflow.records import record
 
 MAX_LOG_SCALE = 15.0
@@ -35,7 +36,7 @@ class Affine(Flow):
         xp = namespace(raw)
         location, log_scale = split(raw, [d, d])
         log_gain = -xp.clip(log_scale, -MAX_LOG_SCALE, MAX_LOG_SCALE)
-        return Parameters(location, xp.exp(log_gain), log_gain.sum(axis=0))
+        return Parameters(location, xp.exp(log_gain), total(log_gain))
 
     def forward(self, params: Parameters, y: Array) -> tuple[Array, Array]:
         return (y - params.location) * params.gain, params.log_det

@@ -11,7 +11,8 @@ from condflow.flows.base import Flow, Slots
 from condflow.flows.chain import Chain
 from condflow.flows.spline import Spline
 from condflow.flows.tail import Tail
-from condflow.numerics.arrays import Array, Floats, namespace, split, strictly_lower
+from condflow.numerics.arrays import Array, Floats, namespace, strictly_lower
+from condflow.numerics.primitives import split
 from condflow.records import record
 
 REACH = 5.0  # earlier targets steer less and less beyond this, which keeps the moments finite

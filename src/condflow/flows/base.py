@@ -31,6 +31,11 @@ class Flow(ABC):
 
     elementwise: ClassVar[bool] = False
 
+    @property
+    def survives_rounding(self) -> bool:
+        """Whether parameters constrained in single precision still make an exact flow."""
+        return False
+
     @abstractmethod
     def n_raw(self, d: int) -> int: ...
 

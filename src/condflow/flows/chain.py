@@ -1,12 +1,14 @@
 """Flows applied one after another."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from condflow.flows.base import Flow, Slots
-from condflow.numerics.arrays import Array, Floats, namespace, split, take_last
+from condflow.numerics.arrays import Array, Floats, namespace
+from condflow.numerics.primitives import split
 from condflow.records import record
 
 
@@ -43,21 +45,17 @@ class Chain:
             offset += flow.n_raw(self.n_targets)
         return Slots.none(self.n_targets)
 
-    def constrain(self, raw: Array, shared: Array) -> tuple[Any, ...]:
+    def constrain(self, raw: Array, shared: Array, exact: bool = False) -> tuple[Any, ...]:
+        """If `exact`, the flows that do not survive rounding get double precision."""
         d = self.n_targets
         raws = split(raw[:, None], [flow.n_raw(d) for flow in self.flows])
         shareds = split(shared, [flow.n_shared(d) for flow in self.flows])
-        return tuple(
-            flow.constrain(raws[position], shareds[position], d, position)
-            for position, flow in enumerate(self.flows)
-        )
-
-    def take(self, params: tuple[Any, ...], rows: Array) -> tuple[Any, ...]:
-        """The parameters of the chosen rows. Shared weights are tuples, and stay whole."""
-        return tuple(
-            own._make(part if isinstance(part, tuple) else take_last(part, rows) for part in own)
-            for own in params
-        )
+        params = []
+        for position, (flow, *own) in enumerate(zip(self.flows, raws, shareds, strict=True)):
+            if exact and not flow.survives_rounding:
+                own = [part.astype(float) for part in own]
+            params.append(flow.constrain(own[0], own[1], d, position))
+        return tuple(params)
 
     def forward(self, params: tuple[Any, ...], y: Array) -> tuple[Array, Array]:
         log_det = 0.0
@@ -70,3 +68,11 @@ class Chain:
         for flow, own in zip(reversed(self.flows), reversed(params), strict=True):
             z = flow.inverse(own, z)
         return z
+
+
+def by_row(change: Callable[[Array], Array], params: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A chain's parameters with each array changed. Shared weights are tuples, and stay whole."""
+    return tuple(
+        own._make(part if isinstance(part, tuple) else change(part) for part in own)
+        for own in params
+    )

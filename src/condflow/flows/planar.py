@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from condflow.flows.base import Flow, stagger
-from condflow.numerics.arrays import Array, namespace, split
+from condflow.numerics.arrays import Array, namespace
+from condflow.numerics.primitives import split
 from condflow.records import record
 
 MARGIN = 1.001  # w.u stays above -1 / MARGIN

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from condflow.flows.base import Flow, stagger
-from condflow.numerics.arrays import Array, namespace, positive, split
+from condflow.numerics.arrays import Array, namespace, positive
+from condflow.numerics.primitives import split
 from condflow.records import record
 
 
@@ -25,6 +26,10 @@ def _length(offset: Array) -> Array:
 @dataclass(frozen=True)
 class Radial(Flow):
     """z = y + alpha beta (y - gamma) / (alpha + |y - gamma|), with alpha > 0 and beta > -1."""
+
+    @property
+    def survives_rounding(self) -> bool:
+        return True
 
     def n_raw(self, d: int) -> int:
         return d + 2

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from condflow.flows.base import Flow
-from condflow.numerics.arrays import Array, by_sign, namespace, pick, positive, rank, split
+from condflow.numerics.arrays import Array, namespace, positive, total
+from condflow.numerics.primitives import by_sign, pick, rank, running_sums, split
 from condflow.records import record
 
 MAX_LOG_SIZE = 4.0  # of a bin's width or height, before they are normalised
@@ -51,6 +52,10 @@ class Spline(Flow):
         if self.bins < 2 or not self.bound > 0:
             raise ValueError(f"A spline needs at least 2 bins and a positive bound, got {self}.")
 
+    @property
+    def survives_rounding(self) -> bool:
+        return float(np.float32(self.bound)) == self.bound  # or the outer knots would miss it
+
     def n_raw(self, d: int) -> int:
         return (3 * self.bins - 1) * d
 
@@ -64,11 +69,8 @@ class Spline(Flow):
         return Parameters(self._knots(widths), self._knots(heights), slopes)
 
     def _knots(self, raw: Array) -> Array:
-        xp = namespace(raw)
-        # A product with a triangle of ones: XLA's cumulative sum is far slower.
-        triangle = np.tri(self.bins + 1, self.bins, -1, dtype=raw.dtype)
-        running = xp.tensordot(triangle, positive(raw, MAX_LOG_SIZE), axes=1)
-        return running * (2 * self.bound / running[-1]) - self.bound
+        running = running_sums(positive(raw, MAX_LOG_SIZE))
+        return running / running[-1] * (2 * self.bound) - self.bound
 
     def forward(self, params: Parameters, y: Array) -> tuple[Array, Array]:
         xp = namespace(y, params.inputs)
@@ -81,7 +83,7 @@ class Spline(Flow):
         share = 1 / (secant + (first + last - 2 * secant) * cross)
         z = base + height * share * (secant * done * done + first * cross)
         slope = (secant * share) ** 2 * (last * done**2 + 2 * secant * cross + first * left**2)
-        return z + (y - inside), xp.log(slope).sum(axis=0)
+        return z + (y - inside), total(xp.log(slope))
 
     def inverse(self, params: Parameters, z: Array) -> Array:
         xp = namespace(z, params.inputs)

@@ -4,15 +4,21 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from condflow.flows.base import Flow
-from condflow.numerics.arrays import Array, by_sign, namespace, positive, split
+from condflow.numerics.arrays import Array, namespace, positive, total
+from condflow.numerics.primitives import log1p_square, split
 from condflow.records import record
 
-TINY, HUGE = 1e-9, 1e9  # beyond these, log(1 + r^2) is r^2 or 2 log r to the last digit
+TINY = 1e-9  # below this, log(1 + r^2) is r^2 to the last digit
 
 
 class Parameters(NamedTuple):
     left: Array  # the square root of each side's lambda
     right: Array
+
+
+def _stretched(params: Parameters, value: Array) -> Array:
+    """The value's size, times the parameter of its side."""
+    return namespace(value, params.left).maximum(value * params.right, value * -params.left)
 
 
 @record
@@ -31,6 +37,10 @@ class Tail(Flow):
         if not self.min_index > 0:
             raise ValueError(f"min_index must be positive, got {self.min_index!r}.")
 
+    @property
+    def survives_rounding(self) -> bool:
+        return True
+
     def n_raw(self, d: int) -> int:
         return 2 * d
 
@@ -44,15 +54,15 @@ class Tail(Flow):
 
     def forward(self, params: Parameters, y: Array) -> tuple[Array, Array]:
         xp = namespace(y, params.left)
-        r = xp.maximum(y * by_sign(y, -params.left, params.right), TINY)
-        bounded = xp.minimum(r, HUGE)
-        growth = xp.log1p(bounded * bounded) + 2 * xp.log(xp.maximum(r / HUGE, 1.0))
+        r = xp.maximum(_stretched(params, y), TINY)
+        growth = log1p_square(r)
         ratio = xp.sqrt(growth) / r
-        return y * ratio, -(growth + xp.log(ratio)).sum(axis=0)
+        return y * ratio, -total(growth + xp.log(ratio))
 
     def inverse(self, params: Parameters, z: Array) -> Array:
-        xp = namespace(z, params.left)
-        root = by_sign(z, -params.left, params.right)
-        growth = (z * root) ** 2
-        # sqrt(expm1(growth)), in a form that overflows only when the result does.
-        return xp.exp(0.5 * growth) * xp.sqrt(-xp.expm1(-growth)) / root
+        xp, r = namespace(z, params.left), _stretched(params, z)
+        # z sqrt(expm1(r^2)) / r, in a form that overflows only when the result does. Taking r^2
+        # back out of the rounded exponential cancels that rounding, and is quicker than expm1.
+        limits = xp.finfo(r.dtype)
+        decay = xp.clip(xp.exp(-0.5 * r * r), limits.tiny / 64, 1 - limits.epsneg)
+        return z * xp.sqrt((decay - 1) * (decay + 1) / (2 * xp.log(decay))) / decay

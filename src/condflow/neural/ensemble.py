@@ -11,6 +11,7 @@ from condflow.neural.inputs import Inputs
 from condflow.neural.network import Network
 from condflow.neural.recipes import Recipe
 from condflow.neural.scouts import Scouts
+from condflow.neural.stacks import Stack
 from condflow.neural.stand_ins import StandIns
 from condflow.numerics.arrays import Floats
 from condflow.records import record
@@ -51,24 +52,26 @@ class Ensemble:
     weights: Floats  # (M,), summing to 1
 
     @cached_property
-    def _exact_stack(self) -> Floats:
-        # In float32, a row's answer would depend in its seventh digit on the batch around it.
-        return self.stack.astype(float)
+    def _networks(self) -> Stack:
+        # In single precision, BLAS would round a row's answer by its place in the batch.
+        return Stack(self.network, self.stack.astype(float))
+
+    @cached_property
+    def _each_network(self) -> list[Stack]:
+        return [Stack(self.network, weights[None].astype(float)) for weights in self.stack]
 
     @property
     def floats_per_row(self) -> int:
         return 2 * len(self.stack) * self.network.head.n_raw + self.inputs.width
 
     def density(self, columns: Floats) -> Density:
-        x = self.inputs.transform(columns, self.scouts)
-        raw, shared = self.network.head_inputs(self._exact_stack, x)
+        raw = self._networks.raw(self.inputs.transform(columns, self.scouts, float, "F"))
         unknown = self.stand_ins.needed(columns)
-        if len(rows := np.flatnonzero(unknown.any(axis=1))):
+        if unknown.any():
+            rows = np.flatnonzero(unknown.any(axis=1))
             for member, values in enumerate(self.stand_ins.values):
-                x = self.inputs.transform(
-                    np.where(unknown[rows], values, columns[rows]), self.scouts
-                )
-                raw[:, member, rows] = self.network.head_inputs(self._exact_stack[[member]], x)[0][
-                    :, 0
-                ]
+                filled = np.where(unknown[rows], values, columns[rows])
+                x = self.inputs.transform(filled, self.scouts, float, "F")
+                raw[:, member, rows] = self._each_network[member].raw(x)[:, 0]
+        shared = self._networks.shared
         return self.network.head.density(raw, shared, self.widenings[:, None], self.weights)

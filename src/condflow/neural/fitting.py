@@ -117,7 +117,7 @@ class Fitting:
         else:
             n_scouts = Scouts.count(encoder, self.head.n_targets)
             self.inputs = Inputs.rich(encoder, train.columns, n_scouts)
-        self.scouts, x = None, self.inputs.transform(train.columns, None, np.float32)
+        self.scouts, x = None, self.inputs.transform(train.columns, None)
         if "scouts" in reads:
             n_folds = MIN_FOLDS * (2 if len(train) < SMALL_TABLE else 1)
             self.scouts, x[:, self.inputs.layout["scouts"]] = Scouts.fit(
@@ -132,7 +132,7 @@ class Fitting:
         if validation is None:
             self.table = Table.of(x, [train])
         else:
-            held = self.inputs.transform(validation.columns, self.scouts, np.float32)
+            held = self.inputs.transform(validation.columns, self.scouts)
             self.table = Table.of(np.vstack([x, held]), [train, validation])
 
     def _entrant(self, recipe: Recipe, folds: list[Fold], early_stopping: bool) -> Entrant:
@@ -168,7 +168,7 @@ class Fitting:
         for chunk in chunks:
             if not (entrants := [entrant for entrant in entrants if entrant.running]):
                 break
-            source = Table.of(self.inputs.transform(chunk.columns, scouts, np.float32), [chunk])
+            source = Table.of(self.inputs.transform(chunk.columns, scouts), [chunk])
             for entrant in entrants:
                 for member in entrant.members:
                     member.feeder.turn_to(np.arange(len(chunk)))

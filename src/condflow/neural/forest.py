@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from condflow.neural.walks import Paths
 from condflow.numerics.arrays import Floats
 from condflow.records import record
 
@@ -14,8 +16,6 @@ MAX_LEAVES = 8192  # about, in each tree: bounds the model's size
 MAX_ROWS = 65_536  # that one tree sees
 FEATURE_SHARES = (0.2, 1.0)  # tried at a split, from the first tree to the last
 MAX_FEATURES = 32  # tried at one split
-LEVELS_PER_SWEEP = 4
-BLOCK = 32_768  # walkers at once, to stay in the cache
 
 
 @record
@@ -65,30 +65,10 @@ class Forest:
             np.concatenate([tree.value[:, :, 0] for tree in trees]).astype(np.float32),
         )
 
-    def votes(self, x: Floats) -> NDArray[np.float32]:
-        """Every tree's prediction, of shape (n, trees, d)."""
-        leaves = np.empty((len(self.roots), len(x)), dtype=np.int32)
-        together = max(1, BLOCK // len(x))
-        flat = np.ascontiguousarray(x, dtype=np.float32).ravel()
-        starts = np.arange(0, x.size, x.shape[1])
-        for first in range(0, len(self.roots), together):
-            roots = self.roots[first : first + together]
-            reached = self._descend(flat, np.tile(starts, len(roots)), roots.repeat(len(x)))
-            leaves[first : first + together] = reached.reshape(len(roots), -1)
-        return self.value[leaves.T]
+    @cached_property
+    def _paths(self) -> Paths:
+        return Paths(self.roots, self.feature, self.threshold, self.children, self.value)
 
-    def _descend(self, flat: np.ndarray, starts: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-        leaves, walking = np.empty_like(nodes), np.arange(len(nodes))
-        children = self.children.ravel()
-        # No path is longer than the list, so even a malformed file cannot loop for ever.
-        for _ in range(len(self.feature)):
-            for _ in range(LEVELS_PER_SWEEP):
-                last = nodes.astype(np.intp)
-                right = flat.take(starts + self.feature.take(last)) > self.threshold.take(last)
-                nodes = children.take(2 * last + right)
-            leaves[walking] = nodes
-            moved = np.flatnonzero(nodes != last)
-            if not len(moved):
-                break
-            nodes, starts, walking = nodes[moved], starts[moved], walking[moved]
-        return leaves
+    def votes(self, x: np.ndarray) -> NDArray[np.float32]:
+        """Every tree's prediction, of shape (trees, n, d)."""
+        return self._paths.values_reached(x)

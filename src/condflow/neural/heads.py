@@ -1,6 +1,5 @@
 """Heads turn a network's raw outputs into a density."""
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
@@ -8,7 +7,6 @@ import numpy as np
 
 from condflow.densities.base import Density
 from condflow.densities.flow import flow_density
-from condflow.flows.affine import Affine
 from condflow.flows.base import Slots
 from condflow.flows.chain import Chain
 from condflow.numerics.arrays import Array, Floats, namespace, normal_log_mass, normal_logpdf
@@ -121,11 +119,4 @@ class FlowHead(Head):
         return point_or_interval(y, upper, z[0], log_det)
 
     def density(self, raw: Floats, shared: Floats, widening: Floats, weights: Floats) -> Density:
-        chain, d = self.chain, self.n_targets
-        if widening.any():
-            widest = math.exp(max(widening.max(), 0.0))
-            chain = Chain((*(flow.for_base(widest) for flow in chain.flows), Affine()), d)
-            last = np.zeros((2 * d, *raw.shape[1:]))
-            last[d:] = widening
-            raw = np.concatenate([raw, last])
-        return flow_density(chain, raw, shared, weights)
+        return flow_density(self.chain, raw, shared, weights, widening if widening.any() else None)

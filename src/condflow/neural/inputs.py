@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,7 +16,7 @@ from condflow.tables.encoding import Encoder
 
 KINDS = ("numbers", "codes", "contrasts", "ramps", "scouts")
 MIN_RICH_WIDTH = 96
-BLOCK = 8192  # rows transformed at once
+BLOCK = 16_384  # rows transformed at once
 
 
 def padded(width: int) -> int:
@@ -64,10 +64,14 @@ class Inputs:
         return {kind: slice(*span) for kind, span in zip(KINDS, spans, strict=True)}
 
     def transform(
-        self, columns: Floats, scouts: Scouts | None, dtype: DTypeLike = float
+        self,
+        columns: Floats,
+        scouts: Scouts | None,
+        dtype: DTypeLike = np.float32,
+        order: Literal["C", "F"] = "C",
     ) -> np.ndarray:
         """Without `scouts`, their place stays zero."""
-        x, layout = np.zeros((len(columns), self.width), dtype=dtype), self.layout
+        x, layout = np.zeros((len(columns), self.width), dtype, order), self.layout
         x[:, 0] = 1.0
 
         def fill(rows: slice) -> None:

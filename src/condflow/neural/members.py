@@ -13,6 +13,7 @@ from condflow.neural.folds import Fold
 from condflow.neural.network import Network
 from condflow.neural.recipes import Recipe, Schedule
 from condflow.neural.scouts import N_GUESSES
+from condflow.neural.stacks import Stack
 from condflow.numerics.arrays import Floats, logsumexp
 from condflow.numerics.parallel import slices
 
@@ -108,14 +109,16 @@ class Member:
         """The held rows' log likelihood at each of these widenings."""
         network, held, rng = self.feeder.network, self.fold.held, np.random.default_rng(0)
         scores = np.empty((len(stack), len(widenings), len(held)), dtype=np.float32)
+        networks = [Stack(network, weights[None]) for weights in stack]
         for block in slices(len(held), JUDGED_ROWS):
             rows = held[block]
             y, upper = dequantised(
                 table.lower[rows], None if table.upper is None else table.upper[rows], rng
             )
-            for own, weights in zip(scores, stack, strict=True):
+            for own, alone in zip(scores, networks, strict=True):
                 own[:, block] = network.head.log_likelihood(
-                    *network.head_inputs(weights[None], table.x[rows]),
+                    alone.raw(table.x[rows]),
+                    alone.shared,
                     y.T,
                     None if upper is None else upper.T,
                     widenings[:, None].astype(np.float32),

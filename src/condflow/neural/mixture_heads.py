@@ -18,10 +18,10 @@ from condflow.numerics.arrays import (
     namespace,
     normal_logpdf,
     solve_unit_lower,
-    split,
     strictly_lower,
 )
 from condflow.numerics.centers import choose_centers
+from condflow.numerics.primitives import split
 from condflow.records import record
 
 
@@ -71,7 +71,7 @@ class GaussianHead(Head):
             moved = np.moveaxis(part, (-2, -3, -1), (0, 1, 2))
             return moved.reshape(-1, *moved.shape[2:])
 
-        log_weights, means, log_scales, lower = self.components(raw, shared)
+        log_weights, means, log_scales, lower = self.components(raw.astype(float), shared)
         scales = np.exp(log_scales + widening)
         if lower is not None:
             identity = np.eye(self.d)[..., None, None, None]

@@ -9,21 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from condflow.neural.heads import Head
-from condflow.numerics.arrays import Array, Floats, namespace, product
-from condflow.numerics.parallel import slices
+from condflow.numerics.arrays import Array, Floats, namespace
+from condflow.numerics.primitives import add_to_rows, product, silu, tanh
 from condflow.records import record
-
-BLOCK = 2**16  # hidden values that NumPy takes at once, so that they stay in the cache
-
-
-def _tanh(x: Array) -> Array:
-    # In single precision, as in training: NumPy's float64 tanh is many times slower.
-    return namespace(x).tanh(x.astype(np.float32))
-
-
-def _silu(x: Array) -> Array:
-    half = 0.5 * x
-    return half * (1 + _tanh(half))
 
 
 def _elu(x: Array) -> Array:
@@ -32,9 +20,9 @@ def _elu(x: Array) -> Array:
 
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "silu": _silu,
+    "silu": silu,
     "relu": lambda x: namespace(x).maximum(x, 0.0),
-    "tanh": _tanh,
+    "tanh": tanh,
     "elu": _elu,
 }
 
@@ -103,17 +91,5 @@ class Network:
             hidden = xp.concatenate(
                 [xp.ones_like(hidden[..., :1, :], dtype=x.dtype), hidden], axis=-2
             )
-        raw, shift = product(parts.layers[-1], hidden), parts.skip @ x
-        moves = np.zeros((self.head.n_raw, self.head.n_targets), dtype=x.dtype)
-        moves[self.head.slots.location, np.arange(self.head.n_targets)] = 1.0
-        return raw + moves @ shift
-
-    def head_inputs(self, stack: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The raw and shared parameters of a stack of networks, for inputs (n, width)."""
-        parts = self.parts(stack)
-        raw = np.empty((self.head.n_raw, len(stack), len(x)), dtype=x.dtype)
-        for block in slices(
-            len(x), max(BLOCK // (len(stack) * max(self.hidden_sizes, default=1)), 128)
-        ):
-            raw[..., block] = self.raw(parts, x[block].T).swapaxes(0, 1)
-        return raw, parts.shared.T[..., None]
+        raw = product(parts.layers[-1], hidden)
+        return add_to_rows(raw, self.head.slots.location, parts.skip @ x)

@@ -120,12 +120,12 @@ class Votes:
 
     def predict(self, x: np.ndarray) -> Floats:
         votes = np.concatenate([forest.votes(x) for forest in self.forests], axis=2, dtype=float)
-        mean = votes.mean(axis=1)
-        halves = [half.mean(axis=1) for half in np.array_split(votes, 2, axis=1)]
-        summaries = [*halves, np.log(votes.std(axis=1) + 0.01) + 1.0]
+        mean = votes.mean(axis=0)
+        halves = [half.mean(axis=0) for half in np.array_split(votes, 2)]
+        summaries = [*halves, np.log(votes.std(axis=0) + 0.01) + 1.0]
         if votes.shape[2] == 1:
-            votes.sort(axis=1)
-            summaries.append(votes[:, (VOTE_LEVELS * votes.shape[1]).astype(int), 0] - mean)
+            ordered = np.sort(votes[..., 0].T.astype(np.float32, order="C"))
+            summaries.append(ordered[:, (VOTE_LEVELS * len(votes)).astype(int)] - mean)
         return np.hstack(summaries)
 
 

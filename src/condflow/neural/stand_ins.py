@@ -40,4 +40,9 @@ class StandIns:
         return cls(values, missing < MIN_MISSING, for_unseen)
 
     def needed(self, columns: Floats) -> NDArray[np.bool_]:
-        return (np.isnan(columns) & self.for_missing) | ((columns < 0) & self.for_unseen)
+        unknown = np.isnan(columns)
+        if unknown.any():
+            unknown &= self.for_missing
+        if self.for_unseen.any():
+            unknown |= (columns < 0) & self.for_unseen
+        return unknown

@@ -46,8 +46,10 @@ class Ramps:
         return cls(np.array(source, dtype=np.intp), (low + high) / 2, 2 / (high - low))
 
     def transform(self, numbers: Floats) -> Floats:
-        middle, gain = self.middle.astype(numbers.dtype), self.gain.astype(numbers.dtype)
-        return np.clip((numbers[:, self.source] - middle) * gain, -1.0, 1.0)
+        ramps = numbers.T[self.source].T
+        ramps -= self.middle
+        ramps *= self.gain
+        return np.clip(ramps, -1.0, 1.0, out=ramps)
 
 
 @record
@@ -72,4 +74,4 @@ class Contrasts:
         return cls(centre, axes[:, weak] / np.sqrt(variance[weak]))
 
     def transform(self, numbers: Floats) -> Floats:
-        return pull_in((numbers - self.centre) @ self.axes)
+        return pull_in((self.axes.T @ (numbers - self.centre).T).T)

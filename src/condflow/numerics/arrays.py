@@ -1,8 +1,6 @@
 """Functions that serve NumPy and JAX arrays alike, so that each formula is written once."""
 
 import math
-from collections.abc import Sequence
-from itertools import accumulate, pairwise
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -63,38 +61,15 @@ def take_last(array: Array, rows: Array) -> Array:
     return array.take(rows, axis=-1)
 
 
-def by_sign(x: Array, negative: Array, otherwise: Array) -> Array:
-    """`where(x < 0, negative, otherwise)` for finite values, without NumPy's costly branches."""
-    if (xp := namespace(x, negative)) is not np:
-        return xp.where(x < 0, negative, otherwise)
-    below = (x < 0).astype(x.dtype)
-    return below * negative + (1 - below) * otherwise
-
-
-def rank(x: Array, thresholds: Array) -> Array:
-    """How many of the thresholds, which lie along the first axis, each value reaches."""
-    reached = x >= thresholds
-    if namespace(reached) is np:  # widening each flag to 64 bits would take most of the time
-        return reached.view(np.uint8).sum(axis=0, dtype=np.min_scalar_type(len(thresholds)))
-    return reached.sum(axis=0)
-
-
-def pick(index: Array, *tables: Array) -> list[Array]:
-    """`table[index[i], i]` for each table, whose other axes broadcast against the index."""
-    xp, size = namespace(index), len(tables[0])
-    if xp is np:
-        cells = tables[0][0].size
-        flat = index * np.intp(cells) + np.arange(cells).reshape(tables[0].shape[1:])
-        return [table.take(flat) for table in tables]
-    # Compiled, a masked sum beats a gather, whose gradient is a scatter.
-    chosen = xp.arange(size).reshape(-1, *[1] * index.ndim) == index
-    return [xp.sum(xp.where(chosen, table, 0.0), axis=0) for table in tables]
-
-
 def positive(raw: Array, limit: float) -> Array:
     """exp(raw), held within exp(-limit) and exp(limit)."""
     xp = namespace(raw)
     return xp.exp(xp.clip(raw, -limit, limit))
+
+
+def total(values: Array) -> Array:
+    """The sum over the first axis, which is free if there is only one term."""
+    return values[0] if len(values) == 1 else values.sum(axis=0)
 
 
 def strictly_lower(entries: Array, d: int) -> Array:
@@ -110,21 +85,3 @@ def solve_unit_lower(lower: Array, z: Array) -> Array:
     for column in range(len(z)):
         z = z - lower[:, column] * z[column]
     return z
-
-
-def split(array: Array, sizes: Sequence[int]) -> list[Array]:
-    """Consecutive pieces of these sizes along the first axis."""
-    edges = tuple(accumulate(sizes, initial=0))
-    if namespace(array) is np:
-        return [array[start:end] for start, end in pairwise(edges)]
-    from condflow.numerics import gradients
-
-    return gradients.split(array, edges)
-
-
-def product(matrix: Array, columns: Array) -> Array:
-    if namespace(matrix, columns) is np:
-        return matrix @ columns
-    from condflow.numerics import gradients
-
-    return gradients.product(matrix, columns)

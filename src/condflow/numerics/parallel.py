@@ -7,20 +7,35 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 BLOCK = 2**15  # floats in each array of a block of work, so that it stays in the processor's cache
+MAX_THREADS = 16  # more would only queue for the interpreter lock, each with its own memory
 
 _cores_in_use = threading.Lock()
 
 
-def slices(length: int, size: int) -> list[slice]:
-    """Even parts of at most this size, but of at least 1."""
-    count = -(-length // max(size, 1))
+def slices(length: int, size: int, multiple: int = 1) -> list[slice]:
+    """Even parts of at most this size, but of at least 1. Their number is such a multiple."""
+    count = min(multiple * -(-length // (multiple * max(size, 1))), length)
     return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
+
+
+def shares(length: int, least: int, most: int) -> list[slice]:
+    """`slices` of at most `most` that keep all threads busy, if that leaves each about `least`."""
+    worthwhile = length // max(least, 1)
+    return slices(length, most, min(worthwhile, _n_threads()) if worthwhile > 1 else 1)
+
+
+@cache
+def keep_freed_memory() -> None:
+    """glibc returns freed memory to the system once there is twice its largest freed block of it,
+    and taking it back costs a fifth of a query's time. One untouched block raises that mark."""
+    np.empty(31 * 2**20, dtype=np.uint8)
 
 
 @cache
@@ -28,12 +43,17 @@ def _controller() -> ThreadpoolController:
     return ThreadpoolController()  # finding the libraries takes milliseconds
 
 
-def _n_threads() -> int:
-    """Follows OMP_NUM_THREADS, which joblib and Dask set for their workers."""
+@cache
+def _n_cores() -> int:
     from joblib import cpu_count
 
+    return cpu_count()
+
+
+def _n_threads() -> int:
+    """Follows OMP_NUM_THREADS, which joblib and Dask set for their workers."""
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    return int(asked) if asked.isdecimal() else cpu_count()
+    return max(int(asked), 1) if asked.isdecimal() else min(_n_cores(), MAX_THREADS)
 
 
 def spread(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

@@ -69,7 +69,7 @@ def integrate(
         low, high, owners = low[filled][None], high[filled][None], np.nonzero(filled)[1]
     total, magnitude = np.zeros(n), np.zeros(n) + scale
     for depth in range(MAX_DEPTH + 1 if len(owners) else 0):
-        parts = slices(len(owners), BLOCK // (len(NODES) * len(low) * width))
+        parts = slices(len(owners), 4 * BLOCK // (len(NODES) * len(low) * width))
         blocks = [measure(low[:, at], high[:, at], columns[owners[at]]) for at in parts]
         integral, error = np.concatenate(blocks, axis=-1)
         size = np.fmax(np.abs(integral) - error, 0.0)  # a wild estimate must not excuse others

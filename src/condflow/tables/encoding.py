@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from condflow.numerics.arrays import Floats
 from condflow.records import record
@@ -84,17 +84,21 @@ class Encoder:
         codes = columns[:, self.categories]
         return np.where(codes >= 0, codes + self.first_level, -1).astype(np.intp)
 
-    def transform(self, columns: Floats, dtype: DTypeLike = np.float64) -> Floats:
+    def transform(self, columns: Floats) -> Floats:
+        """In Fortran order: with few columns, NumPy is far quicker along the rows."""
+        encoded = np.zeros((len(columns), self.width), order="F")
+        scaled, dense = encoded[:, : len(self.numbers)], encoded[:, : self.n_dense]
         with np.errstate(over="ignore"):
-            scaled = np.clip((columns[:, self.numbers] - self.centre) * self.gain, -1e300, 1e300)
+            np.subtract(columns.T[self.numbers].T, self.centre, out=scaled)
+            scaled *= self.gain
+        np.clip(scaled, -1e300, 1e300, out=scaled)
         if self.compress:
             pull_in(scaled)
         angles = columns[:, self.dates] * (2 * np.pi / self.periods)
-        dense = np.hstack(
-            [scaled, np.sin(angles), np.cos(angles), np.isnan(columns[:, self.flagged])]
+        dense[:, len(self.numbers) :] = np.hstack(
+            [np.sin(angles), np.cos(angles), np.isnan(columns[:, self.flagged])]
         )
-        encoded = np.zeros((len(columns), self.width), dtype=dtype)
-        encoded[:, : self.n_dense] = np.where(np.isnan(dense), 0.0, dense)
+        np.copyto(dense, 0.0, where=np.isnan(dense))
         indicators = self.indicator_of[self.levels(columns)]
         rows, slots = np.nonzero(indicators >= 0)
         encoded[rows, self.n_dense + indicators[rows, slots]] = 1.0
@@ -102,11 +106,15 @@ class Encoder:
 
 
 def pull_in(scaled: Floats) -> Floats:
-    """Leaves ordinary values alone and brings far ones close, in order and in place."""
-    far = np.abs(scaled) > LINEAR_RANGE
-    excess = np.abs(scaled[far]) - LINEAR_RANGE
-    scaled[far] = np.copysign(LINEAR_RANGE + np.log1p(np.log1p(excess)), scaled[far])
-    return scaled
+    """Leaves ordinary values alone and brings far ones close, in order.
+
+    In place, if the values are in Fortran order.
+    """
+    flat = scaled.ravel(order="F")
+    far = np.flatnonzero(np.abs(flat) > LINEAR_RANGE)
+    excess = np.abs(flat[far]) - LINEAR_RANGE
+    flat[far] = np.copysign(LINEAR_RANGE + np.log1p(np.log1p(excess)), flat[far])
+    return flat.reshape(scaled.shape, order="F")
 
 
 def _plain_spread(values: Floats, weights: Floats) -> tuple[float, float]:
