@@ -101,6 +101,22 @@ def test_divergence_from_the_prior():
     assert variational.divergence(posterior, prior._replace(learned=1.0)) < fixed
 
 
+def test_rows_reach_the_leaves_that_a_plain_walk_does():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 3))
+    forest = Forest.fit(x, rng.normal(size=(300, 1)), np.ones(300), 5, rng)
+    forest.threshold[forest.roots[0]], forest.threshold[forest.roots[1]] = 0.0, -0.0
+    new = rng.choice([*forest.threshold[:40], 0.0, -0.0, -3e38, 3e38, 1e-40], size=(200, 3))
+    new = new.astype(np.float32)
+
+    def walk(node, row):
+        while node != forest.children[node, 0]:
+            node = forest.children[node, int(row[forest.feature[node]] > forest.threshold[node])]
+        return forest.value[node]
+
+    assert_allclose(forest.votes(new), [[walk(root, row) for row in new] for root in forest.roots])
+
+
 def test_a_fully_grown_forest_returns_its_training_targets():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(700, 4)), rng.normal(size=(700, 2))

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,7 +10,7 @@ from scipy.special import ndtri
 from condflow.densities import expectations, regions
 from condflow.densities.expectations import Integrand
 from condflow.numerics.arrays import Floats, logsumexp
-from condflow.numerics.parallel import BLOCK, slices
+from condflow.numerics.parallel import BLOCK, cached, slices
 from condflow.numerics.quadrature import Index, sobol_points
 
 Rows = Index | slice
@@ -53,6 +52,10 @@ class Density(ABC):
 
     @abstractmethod
     def marginal(self, target: int) -> "Univariate": ...
+
+    def rounded(self) -> Self:
+        """The same density to about six digits, if that is quicker: enough for quadrature."""
+        return self
 
     def members(self) -> tuple[Floats, "Density | Marginals"]:
         """The weights of the M models averaged here, and their M * n rows, member by member."""
@@ -146,7 +149,7 @@ class Univariate(Density):
 
     def _moment(self, centre: Floats, order: int) -> Floats:
         left, right = self.lacks_moment(order)
-        moment = self.expect(lambda y, rows: _power(y - centre[rows], order))
+        moment = self.rounded().expect(lambda y, rows: _power(y - centre[rows], order))
         return moment + np.where(right, np.inf, 0) + np.where(left, (-1) ** order * np.inf, 0)
 
     def mean(self) -> Floats:
@@ -175,13 +178,13 @@ class Univariate(Density):
         """E[max(side * (Y - threshold), 0)], for a side of -1 or 1."""
         density, at = self._paired(threshold)
         limits = (at, np.inf) if side > 0 else (-np.inf, at)
-        excess = density.expect(lambda y, rows: side * (y - at[rows]), *limits)
+        excess = density.rounded().expect(lambda y, rows: side * (y - at[rows]), *limits)
         excess[density.lacks_moment(1)[int(side > 0)]] = np.inf
         return excess.reshape(len(threshold), -1)
 
     def crps(self, y: Floats) -> Floats:
         density, at = self._paired(y)
-        score = expectations.crps(density, at)
+        score = expectations.crps(density.rounded(), at)
         score[density.lacks_moment(0.5).any(axis=0)] = np.inf
         return score.reshape(len(y), -1)
 
@@ -189,18 +192,21 @@ class Univariate(Density):
 class Joint(Density):
     """A density of several targets. What has no closed form comes from fixed Sobol points."""
 
-    @cached_property
+    @cached
     def points(self) -> Floats:
         """Equally likely values, of shape (N_POINTS, n, d)."""
-        uniforms = sobol_points(N_POINTS, self.n_targets + 1)[:, None]
-        parts = slices(N_POINTS, BLOCK // (4 * len(self) * self.n_targets))
-        return np.concatenate([self.draw(uniforms[part]) for part in parts])
+        return self.draw_for_all(sobol_points(N_POINTS, self.n_targets + 1))
 
-    @cached_property
+    def draw_for_all(self, uniforms: Floats) -> Floats:
+        """`draw`, to about six digits, for uniform numbers (G, d + 1) that serve every row."""
+        parts = slices(len(uniforms), BLOCK // (len(self) * self.n_targets))
+        return np.concatenate([self.draw(uniforms[part, None]) for part in parts])
+
+    @cached
     def heights(self) -> Floats:
         """The log density at the points."""
-        parts = slices(N_POINTS, BLOCK // (4 * len(self) * self.width))
-        return np.concatenate([self.logpdf(self.points[part]) for part in parts])
+        rounded, parts = self.rounded(), slices(N_POINTS, BLOCK // (len(self) * self.width))
+        return np.concatenate([rounded.logpdf(self.points[part]) for part in parts])
 
     @staticmethod
     def _through(points: Floats) -> Univariate:

@@ -1,14 +1,13 @@
 """Weighted averages of components that each carry y to a standard normal."""
 
 from abc import abstractmethod
-from functools import cached_property
-from typing import Self
 
 import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri
 
 from condflow.densities.base import Univariate, log_average
 from condflow.numerics.arrays import Floats, normal_logpdf
+from condflow.numerics.parallel import cached
 from condflow.numerics.primitives import normal_cdf
 from condflow.numerics.quadrature import Index
 from condflow.numerics.roots import approach, invert, polish
@@ -27,15 +26,11 @@ class Blend(Univariate):
     def _quantiles(self, z: Floats) -> Floats:
         """Each component's own quantile."""
 
-    @abstractmethod
-    def _rounded(self) -> Self:
-        """A copy that computes in single precision."""
-
     @property
     def width(self) -> int:
         return len(self.log_weights)
 
-    @cached_property
+    @cached
     def weights(self) -> Floats:
         return np.exp(self.log_weights)
 
@@ -60,7 +55,7 @@ class Blend(Univariate):
     def tails(self, y: Floats) -> tuple[Floats, Floats]:
         z = self._scores(y)[0]
         # Each component gives its side 1 or 0, plus or minus its smaller tail.
-        small = self._average(np.copysign(ndtr(-np.abs(z)), z))
+        small = self._average(np.copysign(normal_cdf(-np.abs(z)), z))
         left = np.signbit(z)
         cdf, sf = self._average(~left) - small, self._average(left) + small
         return np.where(sf < cdf, 1 - sf, cdf), np.where(sf < cdf, sf, 1 - cdf)
@@ -69,15 +64,16 @@ class Blend(Univariate):
         """On the scale of normal scores, where the CDF is nearly a straight line."""
         own = self if rows is None else self.take(rows)
         z, log_slope = own._scores(y)
-        side = np.copysign(1.0, -goal)
+        side = np.copysign(1.0, -goal, dtype=z.dtype)
         score = side * ndtri(np.minimum(own._average(normal_cdf(side[:, None] * z)), 1.0))
-        slope = own._average(np.exp(log_slope + 0.5 * ((score * score)[:, None] - z * z)))
+        square = (score * score).astype(z.dtype)
+        slope = own._average(np.exp(log_slope + 0.5 * (square[:, None] - z * z)))
         return score - goal, slope
 
     def _bracket(self, z: Floats) -> tuple[Floats, Floats, Floats]:
         """Values below and above the quantile, and a first guess between them."""
         own = self._quantiles(z)
-        low, high, largest = own.min(axis=1), own.max(axis=1), np.finfo(own.dtype).max
+        low, high, largest = own.min(axis=1), own.max(axis=1), np.finfo(float).max
         high = np.where(low < high, np.minimum(high, largest), high)
         low = np.where(low < high, np.maximum(low, -largest), low)
         return low, high, np.fmin(np.fmax(self._average(own), low), high)
@@ -86,12 +82,12 @@ class Blend(Univariate):
         """Single precision is twice as quick, and mostly leaves just one step to take."""
         if self.width == 1:
             return self._quantiles(z)[:, 0]
-        shape, rounded, single = (len(z), len(self)), self._rounded(), z.astype(np.float32)
-        rough = approach(rounded._residual, single, *rounded._bracket(single))
+        rounded = self.rounded()
+        rough = approach(rounded._residual, z, *rounded._bracket(z))
         y, exact = polish(self._residual, z, rough)
         if not exact.all():
             at = np.nonzero(~exact)
-            own, goal, guess = self.take(at[1]), np.broadcast_to(z, shape)[at][None], y[at]
+            own, goal, guess = self.take(at[1]), np.broadcast_to(z, y.shape)[at][None], y[at]
             low, high, start = own._bracket(goal)
             start = np.where((low < guess) & (guess < high), guess, start)
             y[at] = invert(own._residual, goal, low, high, start)[0]

@@ -87,7 +87,7 @@ class Chunks:
         def in_chunk(span: slice) -> Result:
             density = self.chunk(span)
             size = max(values, 1) * density.width
-            least = BLOCK // size if len(self.spans) == 1 else len(density)
+            least = BLOCK // (4 * size) if len(self.spans) == 1 else len(density)
             parts = shares(len(density), least, 6 * BLOCK // size)
 
             def in_block(part: slice) -> Result:

@@ -1,14 +1,13 @@
 """The density of a chain of flows, averaged over an ensemble's members."""
 
 import math
-from functools import cached_property
-from typing import Any, Self
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
-from scipy.special import ndtri
 
-from condflow.densities.base import N_POINTS, Density, Joint, Marginals, Rows, log_average
-from condflow.densities.blend import Blend, choose
+from condflow.densities.base import Density
+from condflow.densities.blend import Blend
 from condflow.densities.expectations import (
     INNER,
     LARGEST,
@@ -17,11 +16,12 @@ from condflow.densities.expectations import (
     integrate_outward,
     per_row,
 )
+from condflow.densities.flow_members import FlowMembers
+from condflow.densities.joint_flow import JointFlowDensity
 from condflow.flows import Affine, Chain, radial, spline
 from condflow.flows.chain import by_row
-from condflow.numerics.arrays import Array, Floats, normal_logpdf, take_last
-from condflow.numerics.parallel import BLOCK, slices
-from condflow.numerics.quadrature import NODES, Index, Panels, apply_rule, integrate, sobol_points
+from condflow.numerics.arrays import Array, Floats
+from condflow.numerics.quadrature import NODES, Index, Panels, apply_rule, integrate
 
 MEMBER_TOLERANCE = 6e-5  # between knots all is smooth, and the error estimates run high
 
@@ -45,56 +45,25 @@ def flow_density(
         params += by_row(lambda part: np.broadcast_to(part, (*part.shape[:-1], n)), last)
         chain = Chain((*chain.flows, Affine()), d)
     kind = FlowDensity if d == 1 else JointFlowDensity
-    return kind(chain, params, np.log(weights[used])[:, None], n)
+    return kind(chain, params, np.log(weights[used])[:, None], n, raw.dtype == np.float32)
 
 
-class _Members(Density):
-    """The constrained parameters of M members for n rows, computed in the weights' precision."""
-
-    def __init__(self, chain: Chain, stored: tuple[Any, ...], log_weights: Floats, n: int) -> None:
-        self.chain, self.stored, self.log_weights, self.n = chain, stored, log_weights, n
-        self.n_targets = chain.n_targets
-
-    @cached_property
-    def params(self) -> tuple[Any, ...]:
-        return by_row(lambda part: part.astype(self.log_weights.dtype, copy=False), self.stored)
-
-    def __len__(self) -> int:
-        return self.n
-
-    def take(self, rows: Rows) -> Self:
-        n = len(range(self.n)[rows]) if isinstance(rows, slice) else len(rows)
-        stored = by_row(lambda part: take_last(part, rows), self.stored)
-        return type(self)(self.chain, stored, self.log_weights, n)
-
-    def _draw(self, uniforms: Floats) -> Floats:
-        """Shape (d, G, n). The draws queue up at their members, so that each passes only one."""
-        size, n = len(self.log_weights), uniforms.shape[1]
-        chosen = choose(np.exp(self.log_weights), uniforms[..., -1])
-        queues = np.cumsum(chosen[:, None] == np.arange(size)[:, None], axis=0)
-        place = np.take_along_axis(queues, chosen[:, None], axis=1)[:, 0] - 1
-        z = np.zeros((self.n_targets, place.max() + 1, size, n))
-        z[:, place, chosen, np.arange(n)] = np.moveaxis(ndtri(uniforms[..., :-1]), -1, 0)
-        return self.chain.inverse(self.params, z)[:, place, chosen, np.arange(self.n)]
-
-
-class FlowDensity(_Members, Blend):
+class FlowDensity(FlowMembers, Blend):
     """With one target the chain is increasing, so that each member's CDF is Phi(z)."""
 
     def _scores(self, y: Floats) -> tuple[Floats, Floats]:
-        z, log_slope = self.chain.forward(self.params, np.clip(y, -1e300, 1e300)[None, :, None])
-        if (infinite := np.isinf(y[:, None])).any():
-            return np.where(infinite, y[:, None], z[0]), np.where(infinite, 0.0, log_slope)
+        if (infinite := np.isinf(y)).any():
+            z, log_slope = self._scores(np.where(infinite, 0.0, y))
+            infinite, y = infinite[:, None], y[:, None].astype(z.dtype)
+            return np.where(infinite, y, z), np.where(infinite, 0.0, log_slope)
+        z, log_slope = self._forward(np.clip(y, -1e300, 1e300)[None, :, None])
         return z[0], log_slope
 
     def _quantiles(self, z: Floats) -> Floats:
-        y = self.chain.inverse(self.params, z[None, :, None])[0]
+        y = self._inverse(z[None, :, None])[0]
         if not np.isfinite(y).all():  # a flow that meets infinity may give NaN
             return np.where(np.isnan(y), np.copysign(np.inf, z[:, None]), y)
         return y
-
-    def _rounded(self) -> Self:
-        return type(self)(self.chain, self.stored, self.log_weights.astype(np.float32), self.n)
 
     def rough_quantile(self, z: Floats) -> Floats:
         """The members' average, moving to the outermost member toward the tails."""
@@ -105,7 +74,7 @@ class FlowDensity(_Members, Blend):
 
     def _knots(self) -> Floats:
         """The normal scores (B, n) at which one member's chain is not smooth."""
-        knots = np.empty((1, 0, 1, self.n))
+        knots = np.empty((1, 0, 1, self.n), np.float32 if self.in_single else float)
         for flow, own in zip(self.chain.flows, self.params, strict=True):
             if knots.size:
                 knots = flow.forward(own, knots)[0]
@@ -119,7 +88,7 @@ class FlowDensity(_Members, Blend):
         if self.width == 1:
             return np.ones(1), self
         stored = by_row(lambda part: part.reshape(*part.shape[:-2], 1, -1), self.stored)
-        flat = type(self)(self.chain, stored, np.zeros((1, 1)), self.width * self.n)
+        flat = replace(self, stored=stored, log_weights=np.zeros((1, 1)), n=self.width * self.n)
         return self.weights[:, 0], flat
 
     def draw(self, uniforms: Floats) -> Floats:
@@ -160,24 +129,3 @@ class FlowDensity(_Members, Blend):
 
         each = integrate_outward(over, values(INNER[[0, -1]], np.arange(len(flat))))
         return weights @ each.reshape(len(weights), -1)
-
-
-class JointFlowDensity(_Members, Joint):
-    @property
-    def width(self) -> int:
-        return len(self.log_weights) * self.n_targets
-
-    def logpdf(self, y: Floats) -> Floats:
-        z, log_det = self.chain.forward(self.params, np.moveaxis(y, -1, 0)[:, :, None])
-        logpdf = log_average(normal_logpdf(z).sum(axis=0) + log_det, self.log_weights)
-        return np.where(np.isinf(y).any(axis=-1), -np.inf, logpdf)
-
-    def draw(self, uniforms: Floats) -> Floats:
-        return np.moveaxis(self._draw(uniforms), 0, -1)
-
-    def members(self) -> tuple[Floats, Marginals]:
-        z = ndtri(sobol_points(N_POINTS, self.n_targets)).T[..., None, None]
-        parts = slices(N_POINTS, BLOCK // (4 * self.n * self.width))
-        points = np.concatenate([self.chain.inverse(self.params, z[:, at]) for at in parts], axis=1)
-        points = points.reshape(self.n_targets, N_POINTS, -1)
-        return np.exp(self.log_weights[:, 0]), Marginals([self._through(own) for own in points])

@@ -22,6 +22,9 @@ class Mapped(Density):
     def take(self, rows: Rows) -> Self:
         return self._over(self.latent.take(rows))
 
+    def rounded(self) -> Self:
+        return self._over(self.latent.rounded())
+
     def members(self) -> tuple[Floats, Self]:
         weights, members = self.latent.members()
         return weights, self._over(members)
@@ -29,5 +32,6 @@ class Mapped(Density):
     def _over(self, latent: Density) -> Self:
         other = copy(self)
         other.latent = latent
-        vars(other).pop("points", None)  # a joint density caches them for its own rows
+        for name in ("points", "heights"):  # a joint density caches them for its own rows
+            vars(other).pop(name, None)
         return other

@@ -1,8 +1,7 @@
 """Gaussian mixtures: the mixture heads, the kernel estimators and several simulators."""
 
 import math
-from functools import cached_property
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 from scipy.special import erf, ndtr, ndtri
@@ -10,6 +9,7 @@ from scipy.special import erf, ndtr, ndtri
 from condflow.densities.base import Density, Joint, Rows, log_average
 from condflow.densities.blend import Blend, choose
 from condflow.numerics.arrays import LOG_SQRT_2PI, Floats, normal_logpdf
+from condflow.numerics.parallel import cached
 
 MAX_PAIRED = 96  # with more components, quadrature is cheaper than a sum over their pairs
 
@@ -32,7 +32,7 @@ def gaussian_mixture(
     if means.ndim == 3 and means.shape[-1] == 1:
         means, scales = means[..., 0], scales.reshape(scales.shape[:2])
     kind = Mixture if means.ndim == 2 else JointMixture
-    scales = np.broadcast_to(scales, (len(log_weights), *scales.shape[1:]))
+    scales = np.broadcast_to(np.asarray(scales, float), (len(log_weights), *scales.shape[1:]))
     return kind(log_weights, means, scales, member_weights)
 
 
@@ -79,16 +79,16 @@ def _mean_distance(offset: Floats, scale: Floats) -> Floats:
 
 class Mixture(_Components, Blend):
     def _scores(self, y: Floats) -> tuple[Floats, Floats]:
-        z = (y[:, None] - self.means) / self.scales
+        z = (y[:, None] - self.means).astype(self.scales.dtype, copy=False) / self.scales
         return np.broadcast_to(z, (len(y), *self.log_weights.shape)), -np.log(self.scales)
 
     def _quantiles(self, z: Floats) -> Floats:
         own = self.means + self.scales * z[:, None]
         return np.broadcast_to(own, (len(z), *self.log_weights.shape))
 
-    def _rounded(self) -> Self:
-        parts = (part.astype(np.float32) for part in (self.log_weights, self.means, self.scales))
-        return type(self)(*parts, self.member_weights)
+    def rounded(self) -> Self:
+        scales = self.scales.astype(np.float32)
+        return type(self)(self.log_weights, self.means, cast(Floats, scales), self.member_weights)
 
     def draw(self, uniforms: Floats) -> Floats:
         means, scales = self._chosen(uniforms)
@@ -131,7 +131,7 @@ class JointMixture(_Components, Joint):
     def _correlated(self) -> bool:
         return self.scales.ndim == 4
 
-    @cached_property
+    @cached
     def _deviations(self) -> Floats:
         return np.linalg.norm(self.scales, axis=-1) if self._correlated else self.scales
 

@@ -1,5 +1,7 @@
 """The distribution of the targets themselves, from a density on their latent axes."""
 
+from typing import Self
+
 import numpy as np
 
 from condflow.densities.axis import Axis
@@ -29,6 +31,9 @@ class Observed(Mapped, Univariate):
             self.atoms = tuple(axis.masses.tolist())
         else:
             self.step = axis.grid.step
+
+    def rounded(self) -> Self:
+        return self if self.step else super().rounded()  # a sum over a few cells stays exact
 
     def snap(self, y: Floats) -> Floats:
         return y if self.axis.grid is None else self.axis.grid.nearest(y)
@@ -97,7 +102,12 @@ class ObservedJoint(Mapped, Joint):
         return observe(self.latent.marginal(target), self.axes[target])
 
     def draw(self, uniforms: Floats) -> Floats:
-        latent = self.latent.draw(uniforms)
+        return self._values(self.latent.draw(uniforms))
+
+    def draw_for_all(self, uniforms: Floats) -> Floats:
+        return self._values(self.latent.draw_for_all(uniforms))
+
+    def _values(self, latent: Floats) -> Floats:
         return np.stack([axis.value(latent[..., j]) for j, axis in enumerate(self.axes)], axis=-1)
 
     def logpdf(self, y: Floats) -> Floats:

@@ -19,6 +19,7 @@ BEYOND = np.array([1, 4, 16, 1e2, 1e4, 1e10, 1e30, 1e100])[:, None]  # times the
 ROUNDS, SPLITS = 8, 12  # the profile gains SPLITS points in each round
 PEAKS, ZOOMS = 3, 10
 ZOOM = np.linspace(-1, 1, 7).reshape(-1, 1, 1)
+FINEST_REACH = 1e-5  # of a joint mode's steps, as a share of the spread
 LOWEST = -1e300
 PROFILE_VALUES = 16  # what a row counts for in a block of work
 
@@ -236,4 +237,7 @@ def joint_mode(density: "Joint") -> Floats:
         winner = density.logpdf(tried).argmax(axis=0)
         best = tried[winner, rows]
         reach = reach * np.where(winner > 0, 1.2, 0.5)[:, None]
+        reach[reach < FINEST_REACH] = 0.0
+        if not reach.any():
+            break
     return best

@@ -39,7 +39,9 @@ class Affine(Flow):
         return Parameters(location, xp.exp(log_gain), total(log_gain))
 
     def forward(self, params: Parameters, y: Array) -> tuple[Array, Array]:
-        return (y - params.location) * params.gain, params.log_det
+        # The gain sets the precision, which may be single once the location is out of the way.
+        offset = (y - params.location).astype(params.gain.dtype, copy=False)
+        return offset * params.gain, params.log_det
 
     def inverse(self, params: Parameters, z: Array) -> Array:
         return params.location + z / params.gain

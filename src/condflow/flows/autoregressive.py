@@ -21,9 +21,9 @@ REACH = 5.0  # earlier targets steer less and less beyond this, which keeps the 
 class Parameters(NamedTuple):
     centre: Array  # (d, 1, M, n)
     lower: Array  # (d, d, 1, M, n)
-    context: Array  # (1, M, hidden, n)
+    context: Array  # (hidden, 1, M, n)
     raw: Array  # (inner parameters, d, 1, M, n)
-    weights: tuple[Array, ...]  # each (d - 1, 1, M, outputs, inputs)
+    weights: tuple[Array, ...]  # each (d - 1, M, outputs, inputs)
 
 
 @record
@@ -85,14 +85,14 @@ class Autoregressive(Flow):
         shapes = self._weight_shapes(d)
         pieces = split(shared, [math.prod(shape) for shape in shapes])
         first, *others = (
-            xp.moveaxis(piece.reshape(*shape, shared.shape[1]), -1, 1)[:, None]
+            xp.moveaxis(piece.reshape(*shape, shared.shape[1]), -1, 1)
             for piece, shape in zip(pieces, shapes, strict=True)
         )
-        earlier = np.tri(d - 1, dtype=raw.dtype)[:, None, None, None]
+        earlier = np.tri(d - 1, dtype=raw.dtype)[:, None, None]
         return Parameters(
             centre,
             strictly_lower(lower, d),
-            xp.moveaxis(context, 0, -2),
+            context,
             own.reshape(self._inner.n_raw, d, *raw.shape[1:]),
             (first * earlier, *others),
         )
@@ -101,9 +101,15 @@ class Autoregressive(Flow):
         """What the earlier targets add to the raw parameters of `which` of the later ones."""
         xp = namespace(y, params.raw)
         first, bias, second, last = (weight[which] for weight in params.weights)
-        seen = xp.moveaxis(REACH * xp.tanh(y[:-1] / REACH), 0, -2)
-        hidden = xp.maximum(first @ seen + bias + params.context, 0.0)
-        return xp.moveaxis(last @ xp.maximum(second @ hidden, 0.0), -2, 0)
+        _, n_values, n_members, n = y.shape
+        # As (..., M, units, G n), so that one product serves all of a model's values.
+        seen = xp.moveaxis(REACH * xp.tanh(y[:-1] / REACH), -2, 0)
+        hidden = first @ seen.reshape(n_members, len(y) - 1, n_values * n).astype(first.dtype)
+        hidden = hidden.reshape(*hidden.shape[:-1], n_values, n)
+        hidden += bias[..., None] + xp.moveaxis(params.context, -2, 0)
+        hidden = xp.maximum(hidden, 0.0).reshape(*hidden.shape[:-2], n_values * n)
+        steering = (last @ xp.maximum(second @ hidden, 0.0)).astype(y.dtype, copy=False)
+        return steering.reshape(*steering.shape[:-1], n_values, n).transpose(2, 0, 3, 1, 4)
 
     def _constrain_inner(self, raw: Array) -> tuple[Any, ...]:
         return self._inner.constrain(raw, raw[:0])
@@ -112,7 +118,7 @@ class Autoregressive(Flow):
         xp = namespace(y, params.raw)
         residual = y - params.centre
         residual = residual + (params.lower * residual).sum(axis=1)
-        steering = self._steering(params, y, slice(None))
+        steering = self._steering(params, xp.broadcast_to(y, residual.shape), slice(None))
         raw = params.raw + xp.pad(steering, [(0, 0), (1, 0), (0, 0), (0, 0), (0, 0)])
         z, log_det = self._inner.forward(self._constrain_inner(raw), residual[None, None])
         return z[0, 0], log_det[0].sum(axis=0)

@@ -76,3 +76,14 @@ def by_row(change: Callable[[Array], Array], params: tuple[Any, ...]) -> tuple[A
         own._make(part if isinstance(part, tuple) else change(part) for part in own)
         for own in params
     )
+
+
+def of_member(member: int, params: tuple[Any, ...]) -> tuple[Any, ...]:
+    """One model's parameters. Shared weights are matrices, so their M axis is the third last."""
+
+    def own(part: Any) -> Any:
+        if isinstance(part, tuple):
+            return tuple(matrix[..., member : member + 1, :, :] for matrix in part)
+        return part[..., member : member + 1, :]
+
+    return tuple(each._make(map(own, each)) for each in params)

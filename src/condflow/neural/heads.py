@@ -61,7 +61,7 @@ class Head(ABC):
 
     @abstractmethod
     def density(self, raw: Floats, shared: Floats, widening: Floats, weights: Floats) -> Density:
-        """The weighted average of the M networks' densities."""
+        """The weighted average of the M networks' densities. `raw` may be in single precision."""
 
 
 def finite_ends(y: Array, upper: Array) -> Array:

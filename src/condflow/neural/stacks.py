@@ -3,7 +3,6 @@
 from itertools import groupby
 
 import numpy as np
-from numpy.typing import NDArray
 
 from condflow.neural.network import Network, Parts
 from condflow.numerics.parallel import slices
@@ -27,7 +26,7 @@ class Stack:
             layers = [first[own].take(read, axis=-1), *(layer[own] for layer in later)]
             self._alike.append((own, read, Parts(layers, skip[own].take(read, axis=-1), shared)))
 
-    def raw(self, x: np.ndarray) -> NDArray[np.float32]:
+    def raw(self, x: np.ndarray) -> np.ndarray:
         """The head's parameters (n_raw, M, n) for inputs (n, width), best in Fortran order."""
         network = self.network
         raw = np.empty((network.head.n_raw, self.size, len(x)), np.float32)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -17,6 +17,18 @@ BLOCK = 2**15  # floats in each array of a block of work, so that it stays in th
 MAX_THREADS = 16  # more would only queue for the interpreter lock, each with its own memory
 
 _cores_in_use = threading.Lock()
+
+
+class cached(Generic[Result]):
+    """`functools.cached_property` without its lock, for which all threads queue in Python 3.11."""
+
+    def __init__(self, compute: Callable[[Any], Result]) -> None:
+        self.compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Result:
+        if instance is None:
+            return cast(Result, self)
+        return vars(instance).setdefault(self.compute.__name__, self.compute(instance))
 
 
 def slices(length: int, size: int, multiple: int = 1) -> list[slice]:

@@ -76,12 +76,12 @@ def _tail_polynomial() -> list[float]:
     def factor(t: np.ndarray) -> np.ndarray:
         return erfcx((1 / t - 4) / np.sqrt(2)) / (2 * t)
 
-    fitted = Chebyshev.interpolate(factor, 7, domain=[1 / 12, 1 / 4])
+    fitted = Chebyshev.interpolate(factor, 8, domain=[1 / 17, 1 / 4])
     return fitted.convert(kind=Polynomial).coef[::-1].tolist()
 
 
 def normal_cdf(z: np.ndarray) -> np.ndarray:
-    """SciPy's, which has no quick form for single precision: there, to six digits for z > -8."""
+    """SciPy's, which has no quick form for single precision: there, to about six digits."""
     if z.dtype != np.float32:
         return ndtr(z)
     t, (highest, *others) = 1 / (4 + np.abs(z)), _tail_polynomial()

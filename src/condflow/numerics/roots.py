@@ -51,7 +51,7 @@ def approach(residual: Residual, goal: Floats, low: Floats, high: Floats, x: Flo
 
 def polish(residual: Residual, goal: Floats, rough: Probe) -> tuple[Floats, Mask]:
     """One more Newton step, and where it is as exact as `invert` would be."""
-    x = rough.x.astype(float) - rough.step
+    x = rough.x - rough.step
     gap, slope = residual(x, goal, None)
     step = gap / slope
     bend = (np.abs(rough.slope / slope - 1) + SLOPE_NOISE) / np.abs(rough.step)
@@ -74,7 +74,7 @@ def _search(
     max_steps: int,
 ) -> Probe:
     """`arrives(size, previous)` tells from the last two residuals whether one more step will do."""
-    found = np.empty((3, *x.shape), x.dtype)
+    found = np.empty((3, *x.shape))
     places: Index | slice = slice(None)
     columns, active, arrived = None, low < high, np.zeros(x.shape, dtype=bool)
     previous = slope = step = np.full_like(x, np.nan)
