@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import Parallel
+from numpy.typing import NDArray
 
 from condflow.neural.batches import Table
 from condflow.neural.blending import averaged_widening, blend
 from condflow.neural.ensemble import Ensemble, Outcome, Progress
-from condflow.neural.folds import Fold, random_folds, stated_folds
+from condflow.neural.folds import Fold, Indices, random_folds, stated_folds
 from condflow.neural.heads import Head
 from condflow.neural.inputs import Inputs
 from condflow.neural.members import Member
@@ -20,6 +21,7 @@ from condflow.neural.plan import Plan
 from condflow.neural.race import Entrant, play_round, race
 from condflow.neural.recipes import COLUMNS, Recipe
 from condflow.neural.scouts import Scouts
+from condflow.neural.screening import relevant_columns
 from condflow.neural.stand_ins import StandIns
 from condflow.numerics.arrays import Floats
 from condflow.tables.encoding import Encoder
@@ -27,6 +29,7 @@ from condflow.tables.examples import Examples, Stream
 from condflow.tables.schema import Schema
 
 MIN_FOLDS = 5
+MIN_IDLE = 16  # numeric columns, for screening to pay
 MAX_HELD_ROWS = 8000  # for one network: more would steer no better
 SMALL_TABLE = 2000  # rows, below which the scouts can afford twice the folds
 
@@ -56,7 +59,7 @@ class Fitting:
         self.network = Network(self.inputs.width, plan.hidden_sizes, plan.activation, self.head)
         self.schedule = plan.schedule(max(len(fold.train) for fold in folds))
 
-        entrants = [self._entrant(recipe, folds, plan.early_stopping) for recipe in plan.recipes]
+        entrants = [self._entrant(recipe, folds, plan.early_stopping) for recipe in self._recipes()]
         race(entrants, self.table, self.schedule.n_steps, self.parallel, self.report)
         weights, narrowing = self._weights(entrants)
         if stream:
@@ -135,10 +138,43 @@ class Fitting:
             held = self.inputs.transform(validation.columns, self.scouts)
             self.table = Table.of(np.vstack([x, held]), [train, validation])
 
+    def _relevant(self, rows: Indices) -> NDArray[np.bool_]:
+        numbers = self.table.x[:, self.inputs.layout["numbers"]]
+        return relevant_columns(numbers, rows, self.table.points, self.table.weights)
+
+    def _recipes(self) -> list[Recipe]:
+        """One that screens the numeric columns enters only if it would leave out many."""
+        recipes, n_numbers = self.plan.recipes, len(self.inputs.encoder.numbers)
+        plain = [recipe for recipe in recipes if "screened" not in recipe.reads]
+        if len(plain) == len(recipes) or n_numbers < MIN_IDLE:
+            return plain
+        kept = self._relevant(np.arange(len(self.train))).sum()
+        return list(recipes) if n_numbers - kept >= max(MIN_IDLE, kept) else plain
+
+    def _used(self, recipe: Recipe, fold: Fold) -> Floats:
+        """Marks the inputs that a member reads. It screens them on its own training rows."""
+        used, layout = np.zeros(self.inputs.width), self.inputs.layout
+        used[0] = 1.0
+        for kind in recipe.reads:
+            if kind == "screened":
+                used[layout["numbers"]] = self._relevant(fold.train)
+            else:
+                used[layout[kind]] = 1.0
+        return used
+
     def _entrant(self, recipe: Recipe, folds: list[Fold], early_stopping: bool) -> Entrant:
         layout = self.inputs.layout
         members = [
-            Member.start(self.network, recipe, self.schedule, layout, self.table, fold, rng)
+            Member.start(
+                self.network,
+                recipe,
+                self.schedule,
+                layout,
+                self._used(recipe, fold),
+                self.table,
+                fold,
+                rng,
+            )
             for fold, rng in zip(folds, self.rng.spawn(len(folds)), strict=True)
         ]
         return Entrant(recipe, members, early_stopping)

@@ -42,14 +42,12 @@ class Member:
         recipe: Recipe,
         schedule: Schedule,
         layout: dict[str, slice],
+        used: Floats,
         table: Table,
         fold: Fold,
         rng: np.random.Generator,
     ) -> Self:
-        used = np.zeros(network.width)
-        used[0] = 1.0
-        for kind in recipe.reads:
-            used[layout[kind]] = 1.0
+        """`used` marks the inputs that it reads."""
         rows = fold.train[:: 1 + len(fold.train) // START_ROWS]
         y = table.points[rows].astype(float)
         weights = network.initial_weights(used, network.head.initial_shared(y, rng), rng)

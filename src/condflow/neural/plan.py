@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any, Self
 
 from condflow.neural.inputs import KINDS
-from condflow.neural.recipes import COLUMNS, EFFORTS, Effort, Recipe, Schedule
+from condflow.neural.recipes import COLUMNS, EFFORTS, SPARSE, Effort, Recipe, Schedule
 from condflow.neural.settings import is_auto
 
 RULE_OF_THUMB = (1.06, 4.0)
@@ -41,7 +41,8 @@ class Plan:
         size = (n_rows >= LARGE_TABLE) + (n_rows >= HUGE_TABLE)
         # Wider layers move further in one step.
         automatic = [
-            replace(r, learning_rate=r.learning_rate / (1, 3, 3)[size]) for r in effort.recipes
+            replace(r, learning_rate=r.learning_rate / (1, 3, 3)[size])
+            for r in (*effort.recipes, SPARSE)
         ]
         recipes = _recipes(automatic, settings, n_rows, n_dimensions)
         automatic_batch = (128, 256, 512)[size]  # on a smaller table, it repeats rows
@@ -90,13 +91,15 @@ def _recipes(
     for name in ("x_noise", "y_noise", "dropout", "weight_decay", "learning_rate", "l1"):
         if not is_auto(value := settings[name]):
             stated[name] = _noise(value, n_rows, n_dimensions) if "noise" in name else float(value)
-    allowed: tuple[str, ...] = KINDS
+    allowed: tuple[str, ...] = (*KINDS, "screened")
     if settings["features"] == "plain":
         allowed = COLUMNS
     elif stated.get("x_noise"):  # sharp views of the clean columns would undo the noise
-        allowed = (*COLUMNS, "scouts")
+        allowed = (*COLUMNS, "scouts", "screened")
     distinct: dict[Recipe, Recipe] = {}
     for recipe in automatic:
+        if "screened" in recipe.reads and "screened" not in allowed:
+            continue
         own = replace(
             recipe, reads=tuple(kind for kind in recipe.reads if kind in allowed), **stated
         )

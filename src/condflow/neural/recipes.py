@@ -25,6 +25,8 @@ class Recipe:
 SCOUTED = Recipe("scouted", (*COLUMNS, "scouts"), 5e-3, 0.1, x_noise=0.1)
 SHARP = Recipe("sharp", (*COLUMNS, "contrasts", "ramps"), 1e-2, 0.1)
 SMOOTH = Recipe("smooth", (*COLUMNS, "contrasts"), 1.5e-2, 0.03)
+# It joins the others on a table with many idle columns.
+SPARSE = Recipe("sparse", ("screened", "codes"), 1e-2, 0.05)
 
 
 @dataclass(frozen=True)
