@@ -66,7 +66,7 @@ class KernelEstimator(UncensoredEstimator):
         return partial(smooth, self.standardizer_, self.kernels_)
 
     def _floats_per_row(self) -> int:
-        return self.kernels_.y.size + self.kernels_.x.shape[1]
+        return 2 * self.kernels_.y.size + self.kernels_.x.shape[1]
 
 
 @record

@@ -1,7 +1,7 @@
 """Thousands of kernels of one target, summed as far fewer Gaussians."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -9,39 +9,58 @@ from scipy.sparse import csr_array
 from condflow.densities.base import Joint, Rows, Univariate
 from condflow.densities.mixture import gaussian_mixture
 from condflow.kernels.points import normalize, relative
-from condflow.numerics.arrays import Floats, logsumexp
+from condflow.numerics.arrays import Floats, logsumexp, take_last
 
 _MARGIN = 15  # bandwidths: a grid then holds wherever the log density is above -250
+_STRETCH = 10  # bandwidths: kernels this close share a block
+_BAND = 2 * (2 * _MARGIN + _STRETCH) + 1  # Gaussians that a block reaches
+
+
+class Block(NamedTuple):
+    """The `shares` (kernels, Gaussians) in which some of the Gaussians add up to some kernels."""
+
+    kernels: Rows
+    gaussians: slice
+    shares: Any
 
 
 @dataclass(frozen=True)
 class Basis:
-    """G Gaussians, and the `shares` (K, G) in which they add up to each of K kernels."""
+    """Gaussians of one width, in terms of which each kernel can be written."""
 
-    shares: Any
+    blocks: list[Block]
     means: Floats
     width: float
 
     @classmethod
     def of(cls, centers: Floats, width: float, room: int) -> Self | None:
-        """None if nothing is gained. A dense basis has at most `room` Gaussians."""
+        """None if nothing is gained. On a grid, a kernel may take `room` numbers."""
         distinct, codes = np.unique(centers, return_inverse=True)
         start, stop = distinct[0] - _MARGIN * width, distinct[-1] + _MARGIN * width
-        if (stop - start) / (width / 2) < min(len(distinct) // 2, room):
+        size = (stop - start) / (width / 2)
+        if size < len(distinct) // 2 and min(size, _BAND) <= room:
             # A Gaussian is the convolution of two with half its variance. On a grid of half its
             # width, the trapezoid rule gives that integral to 5e-9.
-            grid = np.arange(start, stop, width / 2)
-            shares = normalize(-(((centers[:, None] - grid) / width) ** 2))[0]
-            return cls(shares, grid, width / np.sqrt(2))
+            grid, blocks = np.arange(start, stop, width / 2), []
+            stretches = ((centers - distinct[0]) // (_STRETCH * width)).astype(int)
+            order = np.argsort(stretches, kind="stable")
+            for own in np.split(order, np.flatnonzero(np.diff(stretches[order])) + 1):
+                first = 2 * _STRETCH * stretches[own[0]]
+                near = slice(first, first + _BAND)
+                shares = normalize(-(((centers[own, None] - grid[near]) / width) ** 2))[0]
+                blocks.append(Block(own, near, shares))
+            return cls(blocks, grid, width / np.sqrt(2))
         if 2 * len(distinct) < len(centers):
             ties = csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
-            return cls(ties, distinct, width)
+            return cls([Block(slice(None), slice(None), ties)], distinct, width)
         return None
 
     def mixture(self, logits: Floats, unit: float) -> Univariate:
         """For the kernels' logits (n, K), which it overwrites."""
-        log_weights = normalized(np.log(relative(logits)[0] @ self.shares).T)
-        scales = np.full((1, 1), self.width * unit)
+        heights, sums = relative(logits)[0], np.zeros((len(logits), len(self.means)))
+        for kernels, gaussians, shares in self.blocks:
+            sums[:, gaussians] += take_last(heights, kernels) @ shares
+        log_weights, scales = normalized(np.log(sums).T), np.full((1, 1), self.width * unit)
         return gaussian_mixture(log_weights, self.means[:, None] * unit, scales).marginal(0)
 
 
