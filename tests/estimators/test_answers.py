@@ -1,8 +1,6 @@
 """Tables of answers, in one process and on a real local cluster."""
 
 import io
-import os
-import signal
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +17,7 @@ from condflow.cli import predicting, sources
 from condflow.cli.app import app
 from condflow.estimators.answers import Answers, answer, predict_partitions
 from condflow.simulators import Econ
+from tests.estimators.crashes import killer
 
 dd = pytest.importorskip("dask.dataframe")
 distributed = pytest.importorskip("distributed")
@@ -46,19 +45,6 @@ def client():
         distributed.Client(cluster) as client,
     ):
         yield client
-
-
-def killer(marker):
-    """A function that ends the first worker to call it, as a crash would."""
-
-    def die_once(value):
-        try:
-            Path(marker).touch(exist_ok=False)
-        except FileExistsError:
-            return value
-        return os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
-
-    return die_once
 
 
 def test_answers_agree_with_scipy():

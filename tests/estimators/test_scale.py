@@ -8,7 +8,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from condflow import NormalizingFlowNetwork, simulators
+from condflow.neural import race
 from condflow.tables import parquet
+from tests.estimators.crashes import killer
 
 
 def network(**settings):
@@ -94,19 +96,24 @@ def test_a_category_with_very_many_levels():
     assert np.std(model.predict(X[10_000:]) - y[10_000:]) < 0.45  # ignoring it: 1.04
 
 
-def test_members_train_on_a_dask_cluster():
+def test_members_train_on_a_dask_cluster_though_a_worker_dies(tmp_path, monkeypatch):
     distributed = pytest.importorskip("distributed")
     X, y = simulators.Econ().sample(300, random_state=0)
     expected = network().fit(X, y).predict(X)
+    die_once = killer(tmp_path / "killed")
+
+    def play_or_die(cohort, source, judges, step, n_pairs, real=race._play):
+        return real(cohort, source, judges, die_once(step) if step > 40 else step, n_pairs)
+
+    monkeypatch.setattr(race, "_play", play_or_die)
     cluster = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with (
         distributed.LocalCluster(
             n_workers=2, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, **cluster
         ) as local,
-        distributed.Client(local) as client,
+        distributed.Client(local),
+        joblib.parallel_config(backend="dask"),
     ):
-        with joblib.parallel_config(backend="dask"):
-            model = network().fit(X, y)
-        trained_there = client.run(lambda: "jax" in __import__("sys").modules)
-    assert any(trained_there.values())
+        model = network().fit(X, y)
+    assert (tmp_path / "killed").exists()
     assert_array_equal(model.predict(X), expected)

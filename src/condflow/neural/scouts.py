@@ -38,7 +38,8 @@ def cross_fit(
 
     final, *predictions = parallel(
         [
-            delayed(fit)(np.arange(len(x)), 0),
+            # Dask would keep an array argument on one worker, and lose it if that one dies.
+            delayed(lambda: fit(np.arange(len(x)), 0))(),
             *(delayed(predict_held)(number, fold) for number, fold in enumerate(parts, 1)),
         ]
     )
