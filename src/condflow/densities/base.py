@@ -153,6 +153,10 @@ class Univariate(Density):
         return moment + np.where(right, np.inf, 0) + np.where(left, (-1) ** order * np.inf, 0)
 
     def mean(self) -> Floats:
+        return self._mean
+
+    @cached
+    def _mean(self) -> Floats:
         centre = self.rough_quantile(np.zeros((1, 1)))[0]
         return centre + self._moment(centre, 1)
 

@@ -138,6 +138,14 @@ class Distribution(RowWise):
         """The standard deviation."""
         return np.sqrt(self.var())
 
+    def _mean_and_std(self) -> Floats:
+        """Of one target, in the time that `std` alone takes: shape (2, n)."""
+
+        def both(density: Univariate) -> Floats:
+            return np.column_stack([density.mean(), np.sqrt(density.central_moment(2))])
+
+        return self._chunks.gather(both, values=PANEL_VALUES, shape=(2,))[0].T
+
     def skewness(self) -> Floats:
         """The third standardised moment."""
         return self._each(lambda u: u.standard_moment(3), values=PANEL_VALUES)

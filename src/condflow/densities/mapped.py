@@ -32,6 +32,6 @@ class Mapped(Density):
     def _over(self, latent: Density) -> Self:
         other = copy(self)
         other.latent = latent
-        for name in ("points", "heights"):  # a joint density caches them for its own rows
+        for name in ("_mean", "points", "heights"):  # they were cached for other rows
             vars(other).pop(name, None)
         return other

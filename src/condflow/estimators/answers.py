@@ -59,9 +59,10 @@ class Answers:
         }
 
     def _columns(self, dist: Distribution) -> Iterator[tuple[str, Floats]]:
+        known = dict(zip(("mean", "std"), dist._mean_and_std(), strict=True)) if self.std else {}
         for name in ("mean", "std", "mode"):
             if getattr(self, name):
-                yield name, getattr(dist, name)()
+                yield name, known[name] if name in known else getattr(dist, name)()
         ends = {f"q{level:.12g}": level for level in self.quantiles}
         for level in self.intervals:
             ends[f"lower_{level:.12g}"] = (1 - level) / 2
