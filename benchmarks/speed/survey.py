@@ -25,7 +25,10 @@ ESTIMATORS = (
 )
 SHOWN = (1, 1_000, 1_000_000)
 # The seconds that each number of rows may take. The sizes not shown serve to foresee the next.
-LADDER = {1: np.inf, 50: np.inf, 1_000: 4.0, 20_000: 0.3, 1_000_000: 4.0}
+LADDER = {1: np.inf, 50: np.inf, 1_000: 4.0, 20_000: 1.5, 1_000_000: 4.0}
+# The methods that get longer for the largest size, and how long.
+COMMON, COMMON_SECONDS = ("logpdf", "ppf", "sample"), 30.0
+LARGE_FITS = {"ConditionalKDE": 200_000, "NeighborKDE": 200_000}  # their limit; else a million
 Query = Callable[[Any, np.ndarray], Any]
 
 
@@ -67,10 +70,19 @@ def _fit(name: str, path: Path, scale: float) -> Figures:
     }
 
 
-def _climb(model: Any, query: Query, X: np.ndarray, y: np.ndarray, scale: float) -> Figures:
+def _fit_large(name: str, scale: float) -> Figures:
+    X, y = generated(scaled(LARGE_FITS.get(name, max(SHOWN)), scale**2))
+    with usage() as used:
+        getattr(condflow, name)(random_state=0).fit(X, y)
+    return {"large fit": used["seconds"], "large fit MB": used["peak MB"]}
+
+
+def _climb(model: Any, method: str, X: np.ndarray, y: np.ndarray, scale: float) -> Figures:
     """Seconds at each size. A key that starts with "about" is foreseen from a smaller size."""
-    figures, per_row = {}, 0.0
-    for n, allowed in LADDER.items():
+    figures, per_row, query = {}, 0.0, QUERIES[method]
+    for n, allowed in (
+        LADDER | {max(LADDER): COMMON_SECONDS} if method in COMMON else LADDER
+    ).items():
         if per_row * n > allowed * scale:
             if n in SHOWN:
                 figures[f"about {n}"] = per_row * n
@@ -92,7 +104,7 @@ def _serve(path: Path, scale: float) -> tuple[Figures, dict[str, Figures]]:
         "load, warm": best_time(lambda: condflow.load(path), 0.1),
         "first quantile": timed(lambda: model.predict_dist(X[:1]).ppf(0.9))[0],
     }
-    methods = {name: _climb(model, query, X, y, scale) for name, query in QUERIES.items()}
+    methods = {name: _climb(model, name, X, y, scale) for name in QUERIES}
     return start | {"query MB": max(each["peak MB"] for each in methods.values())}, methods
 
 
@@ -101,6 +113,7 @@ def survey(scale: float) -> Cases:
         with TemporaryDirectory() as cache:
             path = Path(cache, "model.condflow")
             fitting = in_new_process(_fit, name, path, scale, cache=cache)
+            fitting |= in_new_process(_fit_large, name, scale, cache=cache)
             serving, methods = in_new_process(_serve, path, scale)
         yield name, fitting | serving
         yield from ((f"{name}.{method}", figures) for method, figures in methods.items())
