@@ -96,6 +96,18 @@ def test_a_category_with_very_many_levels():
     assert np.std(model.predict(X[10_000:]) - y[10_000:]) < 0.45  # ignoring it: 1.04
 
 
+def test_the_effects_of_many_levels_are_told_from_those_of_other_features():
+    rng = np.random.default_rng(0)
+    x, levels = rng.normal(size=5000), np.arange(5000) % 800
+    y = 3 * np.sin(2 * x) + rng.normal(size=800)[levels] + 0.3 * rng.normal(size=5000)
+    X = pd.DataFrame({"x": x, "shop": [f"s{k}" for k in levels], "id": np.arange(5000).astype("U")})
+    X["id"] = "row " + X["id"]
+    models = [network(n_jobs=n_jobs).fit(X[:4000], y[:4000]) for n_jobs in (1, 2)]
+    means = models[0].predict(X[4000:])
+    assert np.std(means - y[4000:]) < 0.42  # five rows a level allow 0.33; plain means give 0.7
+    assert_array_equal(models[1].predict(X[4000:]), means)
+
+
 def test_members_train_on_a_dask_cluster_though_a_worker_dies(tmp_path, monkeypatch):
     distributed = pytest.importorskip("distributed")
     X, y = simulators.Econ().sample(300, random_state=0)

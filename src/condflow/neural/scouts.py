@@ -9,12 +9,12 @@ from joblib import Parallel, delayed
 
 from condflow.neural.folds import Fold, Indices, holding_each_row_once
 from condflow.neural.forest import Forest
+from condflow.neural.levels import LevelMeans, has_many_levels
 from condflow.numerics.arrays import Floats
 from condflow.records import record
 from condflow.tables.encoding import Encoder
 from condflow.tables.examples import Examples
 
-PRIOR_ROWS = 5.0  # a level's mean is shrunk as if it had this many more rows at the overall mean
 RIDGE_ROWS = 20_000
 MAX_FORESTS = 4
 N_GUESSES = 3  # the ridge's, and the mean of each half of the forest
@@ -44,27 +44,6 @@ def cross_fit(
         ]
     )
     return final, np.vstack(predictions)[np.argsort(np.concatenate([fold.held for fold in parts]))]
-
-
-@record
-@dataclass(frozen=True)
-class LevelMeans:
-    """The shrunken mean of the targets at each level of each category."""
-
-    table: Floats  # (levels + 1, d); the last row, of zeros, serves the level -1
-
-    @classmethod
-    def fit(cls, levels: Indices, n_levels: int, y: Floats, weights: Floats) -> Self:
-        def total(values: Floats) -> np.ndarray:
-            each = np.broadcast_to(values[:, None], levels.shape)
-            return np.bincount(levels[levels >= 0], each[levels >= 0], minlength=n_levels)
-
-        centred = y - np.average(y, axis=0, weights=weights)
-        sums = np.column_stack([total(weights * target) for target in centred.T])
-        return cls(sums / (total(weights)[:, None] + PRIOR_ROWS))
-
-    def predict(self, x: np.ndarray) -> Floats:
-        return self.table[x].reshape(len(x), -1)
 
 
 @record
@@ -159,7 +138,8 @@ class Scouts:
         folds = holding_each_row_once(folds, train)
 
         def fit_means(rows: Indices, number: int) -> LevelMeans:
-            return LevelMeans.fit(levels[rows], len(encoder.indicator_of), y[rows], weights[rows])
+            dense = encoded[rows, : encoder.n_dense]
+            return LevelMeans.fit(encoder, levels[rows], dense, y[rows], weights[rows])
 
         def fit_ridge(rows: Indices, number: int) -> Ridge:
             rows = rows[:: 1 + len(rows) // max(RIDGE_ROWS, 10 * encoder.width)]
@@ -170,7 +150,8 @@ class Scouts:
             size = n_trees if number else 2 * n_trees
             return Votes.fit(for_trees[rows], y[rows], weights[rows], size, rng)
 
-        level_means, means = cross_fit(fit_means, levels, folds, Parallel(1))
+        slow = has_many_levels(encoder).any()
+        level_means, means = cross_fit(fit_means, levels, folds, parallel if slow else Parallel(1))
         ridge, linear = cross_fit(fit_ridge, encoded, folds, parallel)
         for_trees = _for_trees(encoder, encoded, means)
         votes, voted = cross_fit(fit_votes, for_trees, folds, parallel)
