@@ -1,10 +1,18 @@
 """The closed list of classes that a model file may hold."""
 
-from typing import TypeVar
+from dataclasses import fields
+from typing import Any, TypeVar
 
 Class = TypeVar("Class", bound=type)
 
 RECORDS: dict[str, type] = {}
+
+
+class Lean:
+    """A dataclass that leaves what it has cached out of its pickles and copies."""
+
+    def __getstate__(self: Any) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
 def record(cls: Class) -> Class:

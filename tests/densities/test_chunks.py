@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from condflow import Distribution
 from condflow.densities import chunks
 from condflow.densities.mixture import gaussian_mixture
-from tests.densities.examples import flow
+from tests.densities.examples import flow, mixture
 
 
 def counted(density, floats_per_row):
@@ -62,3 +62,24 @@ def test_memory_stays_bounded(n, k, grid, monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * n * k * grid / 2, "half of one array of all the components"
+
+
+def test_the_crps_of_a_mixture_holds_no_array_of_all_pairs(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    k, n = 96, 500
+    dist = Distribution.of(mixture(k, n))
+    dist.cdf(0.0)
+    tracemalloc.start()
+    dist.crps(0.0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * k * k * n / 4
+
+
+def test_no_route_to_a_row_lets_a_warning_out():
+    def build(rows):
+        n = len(np.arange(50)[rows])
+        return gaussian_mixture(np.log(np.eye(2)[:, [0] * n]), np.zeros((2, 1)), np.ones((2, 1)))
+
+    dist = Distribution(build, 50, names=["y"], floats_per_row=chunks.CHUNK // 10)
+    assert dist.pool().cdf(0.0) == pytest.approx(0.5)

@@ -10,7 +10,7 @@ from scipy import integrate
 from condflow import Distribution
 from condflow.densities.flow import flow_density
 from condflow.flows import Affine, Spline, Tail, chain_of
-from tests.densities.examples import DEFAULT, RADIAL, gaussians
+from tests.densities.examples import DEFAULT, RADIAL, gaussians, observed
 
 LEVELS = np.array([1e-30, 1e-6, 0.01, 0.3, 0.5, 0.95, 1 - 1e-6])[:, None]
 STACKS = [DEFAULT, RADIAL, ["affine", "planar", "tail"], ["spline", "affine"]]
@@ -87,3 +87,16 @@ def test_no_answer_depends_on_the_other_rows(flows, d):
         whole = query(dist)
         for rows in (slice(0, 1), slice(20, 23)):
             assert_allclose(query(dist[rows]), whole[rows], rtol=1e-11, atol=1e-12)
+
+
+@pytest.mark.parametrize("level", [0.99, 1 - 1e-8])
+def test_the_shortfall_on_a_bound_is_that_bound(level):
+    latent = pair(DEFAULT, n=50, size=0.3)[0]._chunks.take(slice(None))
+    dist = Distribution.of(observed(latent, lower=0.0))
+    assert not dist.expected_shortfall(level, tail="lower").any()
+
+
+def test_an_autoregressive_flow_serves_one_target_too():
+    single, double = pair(["affine", "autoregressive"], n=2, size=0.2)
+    levels = (np.arange(20_000)[:, None] + 0.5) / 20_000
+    assert_allclose(single.mean(), double.ppf(levels).mean(axis=0), atol=1e-3)

@@ -16,7 +16,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GroupKFold
 
-from condflow import NormalizingFlowNetwork, Target
+from condflow import ConditionalKDE, NormalizingFlowNetwork, Target, simulators
 from condflow.flows import Spline
 
 LEVELS = [0.05, 0.5, 0.95]
@@ -331,3 +331,14 @@ def test_the_largest_float_as_a_feature(model, frame):
 def test_rows_that_are_all_open_on_one_side_are_refused():
     with pytest.raises(ValueError, match="Every row is censored"):
         fit(*plain_table(50), y_upper=np.full(50, np.inf))
+
+
+@pytest.mark.parametrize("kind", [NormalizingFlowNetwork, ConditionalKDE])
+def test_predicting_adds_nothing_to_a_pickle(kind):
+    X, y = simulators.Econ().sample(600, random_state=0)
+    model = (kind() if kind is ConditionalKDE else kind(effort="fast", random_state=0)).fit(X, y)
+    before = len(pickle.dumps(model))
+    means = model.predict([[0.5], [np.nan]])
+    after = pickle.dumps(model)
+    assert len(after) < 1.01 * before
+    assert_allclose(pickle.loads(after).predict([[0.5], [np.nan]]), means, rtol=1e-12)

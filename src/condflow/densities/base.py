@@ -182,7 +182,9 @@ class Univariate(Density):
         """E[max(side * (Y - threshold), 0)], for a side of -1 or 1."""
         density, at = self._paired(threshold)
         limits = (at, np.inf) if side > 0 else (-np.inf, at)
-        excess = density.rounded().expect(lambda y, rows: side * (y - at[rows]), *limits)
+        excess = density.rounded().expect(
+            lambda y, rows: np.maximum(side * (y - at[rows]), 0.0), *limits
+        )
         excess[density.lacks_moment(1)[int(side > 0)]] = np.inf
         return excess.reshape(len(threshold), -1)
 

@@ -1,7 +1,6 @@
 """The rows of a distribution, built when they are needed and worked on in blocks."""
 
 from collections.abc import Callable
-from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -16,6 +15,8 @@ Result = TypeVar("Result")
 
 CHUNK = 2**22  # floats of a density that is built in one go
 MIN_CHUNK = 2**18  # that are worth a thread
+# Of all components in a block. NumPy's calls must be long for threads to gain from them.
+LEAST_VALUES, MOST_VALUES = BLOCK // 4, 6 * BLOCK
 KEPT = 2**24  # 128 MB: if all the chunks fit in this, they are built only once
 
 
@@ -33,10 +34,13 @@ class Chunks:
         size = max(self.floats_per_row + self.scratch, 1)
         self.spans = shares(self.n, MIN_CHUNK // size, CHUNK // size)
 
+    def _build(self, rows: Rows) -> Any:
+        with np.errstate(all="ignore"):
+            return self.build(rows)
+
     def chunk(self, span: slice) -> Any:
         if (density := self._built.get(span.start)) is None:
-            with np.errstate(all="ignore"):
-                density = self.build(span)
+            density = self._build(span)
             if self.n * self.floats_per_row <= KEPT:
                 self._built[span.start] = density
         return density
@@ -53,7 +57,7 @@ class Chunks:
         span = self.spans[((first + 1) * len(self.spans) - 1) // self.n]
         if last < span.stop and (span.start in self._built or len(self.spans) == 1):
             return self.chunk(span).take(index - span.start)
-        return self.build(rows)
+        return self._build(rows)
 
     def select(self, rows: Index) -> "Chunks":
         return Chunks(lambda at: self.take(rows[at]), len(rows), self.floats_per_row, self.scratch)
@@ -87,14 +91,14 @@ class Chunks:
         def in_chunk(span: slice) -> Result:
             density = self.chunk(span)
             size = max(values, 1) * density.width
-            least = BLOCK // (4 * size) if len(self.spans) == 1 else len(density)
-            parts = shares(len(density), least, 6 * BLOCK // size)
+            least = LEAST_VALUES // size if len(self.spans) == 1 else len(density)
+            parts = shares(len(density), least, MOST_VALUES // size)
 
             def in_block(part: slice) -> Result:
                 rows = slice(span.start + part.start, span.start + part.stop)
                 with np.errstate(all="ignore"):
-                    # A copy, so that what the block caches does not pile up in the kept chunk.
-                    return work(copy(density) if len(parts) == 1 else density.take(part), rows)
+                    # Always a new density, so that what it caches does not pile up in the chunk.
+                    return work(density.take(part), rows)
 
             return combine(spread(in_block, parts))
 
@@ -110,7 +114,7 @@ class Chunks:
 
         def work(density: Any, rows: slice) -> None:
             own = [arg if arg.shape[1] == 1 else arg[:, rows] for arg in args]
-            for part in slices(size, 6 * BLOCK // (values * density.width)):
+            for part in slices(size, MOST_VALUES // (values * density.width)):
                 answers[part, rows] = query(density, *(arg[part] for arg in own))
 
         if answers.size:

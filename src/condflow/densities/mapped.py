@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from condflow.densities.base import Density, Rows
 from condflow.numerics.arrays import Floats
+from condflow.numerics.parallel import cached
 
 
 class Mapped(Density):
@@ -32,6 +33,7 @@ class Mapped(Density):
     def _over(self, latent: Density) -> Self:
         other = copy(self)
         other.latent = latent
-        for name in ("_mean", "points", "heights"):  # they were cached for other rows
-            vars(other).pop(name, None)
+        for name in vars(self).copy():
+            if isinstance(getattr(type(self), name, None), cached):  # it was for other rows
+                vars(other).pop(name, None)
         return other

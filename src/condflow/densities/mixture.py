@@ -116,9 +116,12 @@ class Mixture(_Components, Blend):
         if self.width > MAX_PAIRED:
             return super().crps(y)
         means, scales, weights = self.means, self.scales, self.weights
-        pairs = _mean_distance(means[:, None] - means, np.hypot(scales[:, None], scales))
-        spread = np.einsum("jkn,jn,kn->n", pairs, weights, weights)
-        score = self._average(_mean_distance(y[:, None] - means, scales)) - spread / 2
+        spread = np.zeros(len(self))
+        for j in range(self.width):  # half the mean distance of two draws: each pair counts once
+            distances = _mean_distance(means[j:] - means[j], np.hypot(scales[j:], scales[j]))
+            shared = (weights[j:] * distances).sum(axis=0) - weights[j] * distances[0] / 2
+            spread += weights[j] * shared
+        score = self._average(_mean_distance(y[:, None] - means, scales)) - spread
         return np.where(np.isinf(y), np.inf, score)
 
 

@@ -11,7 +11,7 @@ from condflow.densities.mixture import gaussian_mixture
 from condflow.kernels.basis import Basis, WithBases, normalized
 from condflow.kernels.points import Points, nearness
 from condflow.numerics.arrays import Floats
-from condflow.records import record
+from condflow.records import Lean, record
 from condflow.tables.encoding import Encoder
 from condflow.tables.examples import Examples
 from condflow.tables.schema import Schema
@@ -79,7 +79,7 @@ class NeighborWindow:
 
 @record
 @dataclass(frozen=True)
-class Kernels:
+class Kernels(Lean):
     """K Gaussians at `y`, weighted by `log_weights` and by a window around `x`."""
 
     x: Floats

@@ -14,7 +14,7 @@ from condflow.neural.scouts import Scouts
 from condflow.neural.stacks import Stack
 from condflow.neural.stand_ins import StandIns
 from condflow.numerics.arrays import Floats
-from condflow.records import record
+from condflow.records import Lean, record
 
 
 @record
@@ -42,7 +42,7 @@ class Outcome:
 
 @record
 @dataclass(frozen=True)
-class Ensemble:
+class Ensemble(Lean):
     inputs: Inputs
     scouts: Scouts | None
     stand_ins: StandIns

@@ -19,7 +19,7 @@ from condflow.neural.members import Member
 from condflow.neural.network import Network
 from condflow.neural.plan import Plan
 from condflow.neural.race import Entrant, play_round, race
-from condflow.neural.recipes import COLUMNS, Recipe
+from condflow.neural.recipes import COLUMNS, SCREENED, Recipe
 from condflow.neural.scouts import Scouts
 from condflow.neural.screening import relevant_columns
 from condflow.neural.stand_ins import StandIns
@@ -145,7 +145,7 @@ class Fitting:
     def _recipes(self) -> list[Recipe]:
         """One that screens the numeric columns enters only if it would leave out many."""
         recipes, n_numbers = self.plan.recipes, len(self.inputs.encoder.numbers)
-        plain = [recipe for recipe in recipes if "screened" not in recipe.reads]
+        plain = [recipe for recipe in recipes if SCREENED not in recipe.reads]
         if len(plain) == len(recipes) or n_numbers < MIN_IDLE:
             return plain
         kept = self._relevant(np.arange(len(self.train))).sum()
@@ -156,7 +156,7 @@ class Fitting:
         used, layout = np.zeros(self.inputs.width), self.inputs.layout
         used[0] = 1.0
         for kind in recipe.reads:
-            if kind == "screened":
+            if kind == SCREENED:
                 used[layout["numbers"]] = self._relevant(fold.train)
             else:
                 used[layout[kind]] = 1.0

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from condflow.neural.walks import Paths
 from condflow.numerics.arrays import Floats
-from condflow.records import record
+from condflow.records import Lean, record
 
 MAX_LEAVES = 8192  # about, in each tree: bounds the model's size
 MAX_ROWS = 65_536  # that one tree sees
@@ -20,7 +20,7 @@ MAX_FEATURES = 32  # tried at one split
 
 @record
 @dataclass(frozen=True)
-class Forest:
+class Forest(Lean):
     """All trees' nodes in one list. A leaf is its own child."""
 
     roots: NDArray[np.int32]

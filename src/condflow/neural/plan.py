@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any, Self
 
 from condflow.neural.inputs import KINDS
-from condflow.neural.recipes import COLUMNS, EFFORTS, SPARSE, Effort, Recipe, Schedule
+from condflow.neural.recipes import COLUMNS, EFFORTS, SCREENED, SPARSE, Effort, Recipe, Schedule
 from condflow.neural.settings import is_auto
 
 RULE_OF_THUMB = (1.06, 4.0)
@@ -91,14 +91,14 @@ def _recipes(
     for name in ("x_noise", "y_noise", "dropout", "weight_decay", "learning_rate", "l1"):
         if not is_auto(value := settings[name]):
             stated[name] = _noise(value, n_rows, n_dimensions) if "noise" in name else float(value)
-    allowed: tuple[str, ...] = (*KINDS, "screened")
+    allowed: tuple[str, ...] = (*KINDS, SCREENED)
     if settings["features"] == "plain":
         allowed = COLUMNS
     elif stated.get("x_noise"):  # sharp views of the clean columns would undo the noise
-        allowed = (*COLUMNS, "scouts", "screened")
+        allowed = (*COLUMNS, "scouts", SCREENED)
     distinct: dict[Recipe, Recipe] = {}
     for recipe in automatic:
-        if "screened" in recipe.reads and "screened" not in allowed:
+        if SCREENED in recipe.reads and SCREENED not in allowed:
             continue
         own = replace(
             recipe, reads=tuple(kind for kind in recipe.reads if kind in allowed), **stated

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from condflow.records import record
 
 COLUMNS = ("numbers", "codes")
+SCREENED = "screened"  # those of the numbers that a member's own rows show to matter
 
 
 @record
@@ -26,7 +27,7 @@ SCOUTED = Recipe("scouted", (*COLUMNS, "scouts"), 5e-3, 0.1, x_noise=0.1)
 SHARP = Recipe("sharp", (*COLUMNS, "contrasts", "ramps"), 1e-2, 0.1)
 SMOOTH = Recipe("smooth", (*COLUMNS, "contrasts"), 1.5e-2, 0.03)
 # It joins the others on a table with many idle columns.
-SPARSE = Recipe("sparse", ("screened", "codes"), 1e-2, 0.05)
+SPARSE = Recipe("sparse", (SCREENED, "codes"), 1e-2, 0.05)
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,8 @@ def normal_log_mass(lower: Array, upper: Array) -> Array:
 def take_last(array: Array, rows: Array) -> Array:
     """`array[..., rows]` in C order, which NumPy's indexing does not give and loops need."""
     if isinstance(rows, slice):
-        return np.ascontiguousarray(array[..., rows])
+        part = array[..., rows]
+        return part if part.size == array.size and rows.step is None else np.ascontiguousarray(part)
     return array.take(rows, axis=-1)
 
 

@@ -14,6 +14,7 @@ Index = NDArray[np.intp]
 
 TOLERANCE = 5e-6  # for each panel's error estimate, as a share of the integral of |f|
 MAX_DEPTH = 48
+NODES_AT_ONCE = 4 * BLOCK
 MAX_PANELS = 512  # that one function may have in need of splitting: more than that is noise
 
 # The 7-point Kronrod extension of the 4-point Lobatto rule, on [0, 1]. Unlike a Gauss rule it
@@ -69,7 +70,7 @@ def integrate(
         low, high, owners = low[filled][None], high[filled][None], np.nonzero(filled)[1]
     total, magnitude = np.zeros(n), np.zeros(n) + scale
     for depth in range(MAX_DEPTH + 1 if len(owners) else 0):
-        parts = slices(len(owners), 4 * BLOCK // (len(NODES) * len(low) * width))
+        parts = slices(len(owners), NODES_AT_ONCE // (len(NODES) * len(low) * width))
         blocks = [measure(low[:, at], high[:, at], columns[owners[at]]) for at in parts]
         integral, error = np.concatenate(blocks, axis=-1)
         size = np.fmax(np.abs(integral) - error, 0.0)  # a wild estimate must not excuse others
