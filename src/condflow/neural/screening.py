@@ -22,12 +22,7 @@ def relevant_columns(
     """
     rows = rows[:: 1 + len(rows) // max(MAX_CELLS // x.shape[1], MIN_ROWS)]
     x, weights = x[rows], weights[rows, None]
-    bins = np.zeros(x.shape, dtype=np.uint8)
-    levels = np.arange(1, N_BINS) / N_BINS
-    for level, edge in zip(
-        levels, np.quantile(x[:: 1 + len(x) // 1000], levels, axis=0), strict=True
-    ):
-        bins += x >= edge if level < 0.5 else x > edge  # rare values on either side stay apart
+    bins = _binned(x)
     residuals = scores = _normal_scores(y[rows])
     kept, chances = np.zeros(x.shape[1], dtype=bool), np.ones(x.shape[1])
     for _ in range(ROUNDS):
@@ -41,6 +36,14 @@ def relevant_columns(
         root = np.sqrt(weights)
         residuals = scores - design @ np.linalg.lstsq(root * design, root * scores, rcond=1e-6)[0]
     return kept
+
+
+def _binned(x: np.ndarray) -> NDArray[np.uint8]:
+    levels, bins = np.arange(1, N_BINS) / N_BINS, np.zeros(x.shape, dtype=np.uint8)
+    edges = np.quantile(x[:: 1 + len(x) // 1000], levels, axis=0)
+    for level, edge in zip(levels, edges, strict=True):
+        bins += x >= edge if level < 0.5 else x > edge  # rare values on either side stay apart
+    return bins
 
 
 def _normal_scores(y: Floats) -> Floats:

@@ -32,7 +32,7 @@ class cached(Generic[Result]):
 
 
 def slices(length: int, size: int, multiple: int = 1) -> list[slice]:
-    """Even parts of at most this size, but of at least 1. Their number is such a multiple."""
+    """Even parts of at most this size, but of at least 1. Their number divides by `multiple`."""
     count = min(multiple * -(-length // (multiple * max(size, 1))), length)
     return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
 
@@ -45,8 +45,10 @@ def shares(length: int, least: int, most: int) -> list[slice]:
 
 @cache
 def keep_freed_memory() -> None:
-    """glibc returns freed memory to the system once there is twice its largest freed block of it,
-    and taking it back costs a fifth of a query's time. One untouched block raises that mark."""
+    """Free one large, untouched block, after which glibc keeps twice that much for reuse.
+
+    Otherwise it hands each chunk's memory back, and page faults take a fifth of a query's time.
+    """
     np.empty(31 * 2**20, dtype=np.uint8)
 
 
