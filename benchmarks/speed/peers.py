@@ -83,7 +83,8 @@ def queries(scale: float) -> Cases:
             asks = {"condflow": partial(ours.predict_quantiles, kind(rows))}
             for peer_name, peer in peers.items():
                 asks[peer_name] = partial(peer.z_quantiles, kind(peer.encoder.transform(rows)))
-            times = {who: best_time(partial(ask, THREE_LEVELS), scale) for who, ask in asks.items()}
+            span = scale * (5 if n > 1 else 1)  # one run of a large batch is too noisy
+            times = {who: best_time(partial(ask, THREE_LEVELS), span) for who, ask in asks.items()}
             yield f"{table}, {name}", times
 
 
