@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import minimize
 
 from condflow.kernels.points import (
     BANDWIDTH_LIMITS,
@@ -12,6 +11,7 @@ from condflow.kernels.points import (
     nearness,
     normal_reference,
     normalize,
+    search,
     target_kernel,
 )
 from condflow.numerics.arrays import Floats
@@ -47,7 +47,7 @@ def choose_bandwidths(
         return loss + 0.5 * pull @ deviations, gradient
 
     start = np.full(dimensions, normal_reference(train.effective_size, dimensions))
-    found = minimize(
+    found = search(
         objective,
         np.log(start),
         jac=True,

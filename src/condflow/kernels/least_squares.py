@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
-from scipy.optimize import minimize
 
 from condflow.kernels.points import (
     BANDWIDTH_LIMITS,
@@ -12,6 +11,7 @@ from condflow.kernels.points import (
     nearness,
     normal_reference,
     normalize,
+    search,
     target_kernel,
 )
 from condflow.kernels.smoother import GaussianWindow, Kernels
@@ -79,7 +79,7 @@ def choose_smoothing(
         ) / sum(unseen.weights.sum() for _, unseen in splits)
 
     steps = np.vstack([np.zeros(3), np.diag([-0.7, -0.7, 2.0])[free]])
-    found = minimize(
+    found = search(
         loss,
         start[free],
         method="Nelder-Mead",

@@ -1,11 +1,13 @@
 """Standardised rows, and the held-out likelihood by which smoothing is chosen."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import minimize
+from threadpoolctl import threadpool_limits
 
 from condflow.densities.base import Rows
 from condflow.numerics.arrays import LOG_SQRT_2PI, Floats, normal_log_mass, normal_logpdf
@@ -89,6 +91,12 @@ def held_out(train: Points, validation: Points | None, rng: np.random.Generator)
         return None
     queries = queries.sample(max(_PAIRS // len(train), _MIN_QUERIES), rng)
     return replace(queries, weights=queries.weights / queries.weights.sum())
+
+
+def search(loss: Callable[[Floats], Any], start: Floats, **options: Any) -> Any:
+    """SciPy's `minimize`, with one BLAS thread: its idle pool and NumPy's would fight for cores."""
+    with threadpool_limits(1, "blas"):
+        return minimize(loss, start, **options)
 
 
 def normal_reference(rows: float, dimensions: int) -> float:
