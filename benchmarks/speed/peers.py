@@ -16,6 +16,7 @@ from benchmarks.speed.tables import arrays
 from benchmarks.studies.common import BATCH, CDE_NETWORKS, cde_model, single_network
 from benchmarks.studies.speed import SETTINGS
 
+SPAN = 5  # seconds of repeats for each side: a shared machine has slow spells of a second or two
 QUERY_TABLES = ("concrete", "protein")
 QUERY_PEERS = ("ngboost", "quantile-forest")
 # Each input's rows and kind.
@@ -41,14 +42,14 @@ def cde(scale: float) -> Cases:
         times = []
         for threads in {1, joblib.cpu_count()}:
             torch.set_num_threads(threads)
-            times.append(best_time(work, scale))
+            times.append(best_time(work, SPAN * scale))
         return min(times)
 
     ours.fit(X, y)  # compiles
     yield (
         "training",
         {
-            "condflow": our_epochs * len(X) / best_time(partial(ours.fit, X, y), 5 * scale),
+            "condflow": our_epochs * len(X) / best_time(partial(ours.fit, X, y), SPAN * scale),
             "cde": their_epochs * len(X) / their_best(partial(theirs.fit, X, y)),
         },
     )
@@ -64,7 +65,7 @@ def cde(scale: float) -> Cases:
         ),
     }
     for name, (ask, ask_cde, rows) in queries.items():
-        seconds = best_time(lambda ask=ask: ask(ours.predict_dist(X)), scale)
+        seconds = best_time(lambda ask=ask: ask(ours.predict_dist(X)), SPAN * scale)
         their_seconds = their_best(partial(ask_cde, rows))
         yield name, {"condflow": len(X) / seconds, "cde": len(rows) / their_seconds}
 
@@ -83,7 +84,7 @@ def queries(scale: float) -> Cases:
             asks = {"condflow": partial(ours.predict_quantiles, kind(rows))}
             for peer_name, peer in peers.items():
                 asks[peer_name] = partial(peer.z_quantiles, kind(peer.encoder.transform(rows)))
-            span = scale * (5 if n > 1 else 1)  # one run of a large batch is too noisy
+            span = scale * (SPAN if n > 1 else 1)
             times = {who: best_time(partial(ask, THREE_LEVELS), span) for who, ask in asks.items()}
             yield f"{table}, {name}", times
 
