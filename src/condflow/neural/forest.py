@@ -18,6 +18,11 @@ FEATURE_SHARES = (0.2, 1.0)  # tried at a split, from the first tree to the last
 MAX_FEATURES = 32  # tried at one split
 
 
+def exactly_summable(y: Floats) -> Floats:
+    """Rounded, so that the units that y came in cannot break a tie between two splits."""
+    return np.round(y * 2**20) / 2**20
+
+
 @record
 @dataclass(frozen=True)
 class Forest(Lean):
@@ -37,8 +42,7 @@ class Forest(Lean):
         from sklearn.tree import ExtraTreeRegressor
 
         x, trees = np.asfortranarray(x, dtype=np.float32), []
-        # With exact sums, the units that y came in cannot break a tie between two splits.
-        y = np.round(y * 2**20) / 2**20
+        y = exactly_summable(y)
         n_rows = min(len(x), MAX_ROWS)
         tree = ExtraTreeRegressor(
             min_samples_split=2 + 2 * (n_rows // MAX_LEAVES),

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from condflow.neural.folds import Indices
+from condflow.neural.forest import exactly_summable
 from condflow.numerics.arrays import Floats
 from condflow.records import record
 from condflow.tables.encoding import MAX_INDICATORS, Encoder
@@ -77,7 +78,7 @@ def _unexplained(x: np.ndarray, y: Floats, weights: Floats) -> Floats:
         max_iter=40, learning_rate=0.2, max_leaf_nodes=15, early_stopping=False, random_state=0
     )
     rows = slice(None, None, 1 + len(x) // BOOSTED_ROWS)
-    # On one thread and with rounded targets, neither the cores nor y's units change a split.
+    # On one thread, so that the number of cores changes no split.
     with threadpool_limits(1, "openmp"):
-        trees.fit(x[rows], np.round(y[rows] * 2**20) / 2**20, weights[rows])
+        trees.fit(x[rows], exactly_summable(y[rows]), weights[rows])
         return y - trees.predict(x)

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import chdtrc, ndtri
+from scipy.stats import rankdata
 
 from condflow.numerics.arrays import Floats
 
@@ -23,7 +24,8 @@ def relevant_columns(
     rows = rows[:: 1 + len(rows) // max(MAX_CELLS // x.shape[1], MIN_ROWS)]
     x, weights = x[rows], weights[rows, None]
     bins = _binned(x)
-    residuals = scores = _normal_scores(y[rows])
+    # From ranks, so that a few huge targets decide nothing.
+    residuals = scores = ndtri((rankdata(y[rows], axis=0).astype(float) - 0.5) / len(rows))
     kept, chances = np.zeros(x.shape[1], dtype=bool), np.ones(x.shape[1])
     for _ in range(ROUNDS):
         signals = np.hstack([residuals, np.abs(residuals)])
@@ -44,15 +46,6 @@ def _binned(x: np.ndarray) -> NDArray[np.uint8]:
     for level, edge in zip(levels, edges, strict=True):
         bins += x >= edge if level < 0.5 else x > edge  # rare values on either side stay apart
     return bins
-
-
-def _normal_scores(y: Floats) -> Floats:
-    """Of the ranks, so that a few huge targets decide nothing. Ties share theirs."""
-    ranks = [
-        np.searchsorted(ordered, own, "left") + np.searchsorted(ordered, own, "right")
-        for ordered, own in zip(np.sort(y.T), y.T, strict=True)
-    ]
-    return ndtri(np.column_stack(ranks) / (2 * len(y)))
 
 
 def _chances(bins: np.ndarray, signals: Floats) -> Floats:
