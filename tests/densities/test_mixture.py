@@ -3,6 +3,7 @@ import pytest
 import scoringrules
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.special import logsumexp
 
 from condflow import Distribution
 from condflow.densities.base import Joint
@@ -49,3 +50,20 @@ def test_sobol_points_meet_their_documented_tolerance(d):
         assert_allclose(tabulated.std(), truth.std(), rtol=0.03)
         y = truth.sample(200, random_state=0)
         assert np.mean(truth.logpdf(y) - tabulated.logpdf(y)) < 0.02
+
+
+@pytest.mark.parametrize("k", [5, 300])
+def test_the_crps_of_shared_components_is_exact(k):
+    rows, y = mixture(k=k), np.array([-1.0, 0.3, 40.0])
+    means, scales = rows.means[:, :1], rows.scales[:, :1]
+    dist = Distribution.of(gaussian_mixture(rows.log_weights, means, scales, shared=True))
+    expected = scoringrules.crps_mixnorm(y, *np.broadcast_arrays(means.T, scales.T, rows.weights.T))
+    assert_allclose(dist.crps(y), expected, rtol=1e-10)
+    assert_allclose(dist[1].crps(y[1]), expected[1], rtol=1e-10)
+
+
+@pytest.mark.parametrize("k", [3, 300])
+def test_the_log_density_holds_where_the_density_underflows(k):
+    density, y = mixture(k=k, n=1), np.array([0.0, 30.0, 100.0, 1e4])[:, None]
+    each = stats.norm.logpdf(y, density.means.T, density.scales.T) + density.log_weights.T
+    assert_allclose(Distribution.of(density).logpdf(y)[:, 0], logsumexp(each, axis=1), rtol=1e-13)

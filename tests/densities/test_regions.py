@@ -52,6 +52,9 @@ def test_on_a_grid_the_likeliest_cells_are_taken(scale):
     needed = (np.cumsum(-np.sort(-pmf, axis=0), axis=0) < 0.9).sum(axis=0) + 1
     assert_array_equal(region.size, needed)
     assert_array_equal(region.contains(cells), np.argsort(np.argsort(-pmf, 0), 0) < needed)
+    least = np.where(region.contains(cells), pmf, 1).min(axis=0)
+    assert_allclose(region.log_density, np.log(least), atol=1e-9)
+    assert_array_equal(dist.region_above(region.log_density).size, needed)
     assert_array_equal(dist.mode(), pmf.argmax(axis=0))
 
 

@@ -147,9 +147,12 @@ class Univariate(Density):
         near, far = np.stack([self.logcdf(-FAR), self.logsf(FAR)], axis=1)
         return (near - far) / np.log(FAR[1] / FAR[0]) < order + INDEX_MARGIN
 
+    def _integrate_power(self, centre: Floats, order: int) -> Floats:
+        return self.rounded().expect(lambda y, rows: power(y - centre[rows], order))
+
     def _moment(self, centre: Floats, order: int) -> Floats:
         left, right = self.lacks_moment(order)
-        moment = self.rounded().expect(lambda y, rows: _power(y - centre[rows], order))
+        moment = self._integrate_power(centre, order)
         return moment + np.where(right, np.inf, 0) + np.where(left, (-1) ** order * np.inf, 0)
 
     def mean(self) -> Floats:
@@ -168,7 +171,7 @@ class Univariate(Density):
         return self.central_moment(order) / self.central_moment(2) ** (order / 2)
 
     def entropy(self) -> Floats:
-        return expectations.entropy(self)
+        return expectations.entropy(self.rounded())
 
     def mode(self) -> Floats:
         return regions.mode(self)
@@ -263,8 +266,8 @@ class Marginals:
         return Marginals([marginal.take(rows) for marginal in self.each])
 
 
-def _power(x: Floats, order: int) -> Floats:
-    return x if order == 1 else x * _power(x, order - 1)  # `**` is ten times slower
+def power(x: Floats, order: int) -> Floats:
+    return x if order == 1 else x * power(x, order - 1)  # `**` is ten times slower
 
 
 def log_average(log_values: Floats, log_weights: Floats) -> Floats:

@@ -12,6 +12,8 @@ from condflow.numerics.primitives import normal_cdf
 from condflow.numerics.quadrature import Index
 from condflow.numerics.roots import approach, invert, polish
 
+SAFE_EXPONENT = 60.0  # far from where the exponential ends, even in single precision
+
 
 class Blend(Univariate):
     """K components with `log_weights` of shape (K, n) or (K, 1). Their values are (G, K, n)."""
@@ -39,7 +41,14 @@ class Blend(Univariate):
 
     def logpdf(self, y: Floats) -> Floats:
         z, log_slope = self._scores(y)
-        return log_average(normal_logpdf(z) + log_slope, self.log_weights)
+        heights = normal_logpdf(z)
+        heights += log_slope
+        if self.width == 1:
+            return heights[:, 0]
+        quick = np.log(self._average(np.exp(heights)))
+        if (safe := np.abs(quick) < SAFE_EXPONENT).all():
+            return quick
+        return np.where(safe, quick, log_average(heights, self.log_weights))
 
     def _log_tail(self, z: Floats) -> Floats:
         """The log of the average of Phi(z). Near 0, it comes from the other side."""

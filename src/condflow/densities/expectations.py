@@ -173,9 +173,16 @@ def expect(
     lower: Floats | float = -np.inf,
     upper: Floats | float = np.inf,
     breaks: Floats | tuple[float, ...] = (),
+    of_logpdf: bool = False,
 ) -> Floats:
-    """E[f(Y, rows); lower < Y <= upper], from the density on panels between its quantiles."""
+    """E[f(Y, rows); lower < Y <= upper], from the density on panels between its quantiles.
+
+    With `of_logpdf`, f gets the log density at Y in place of Y.
+    """
     axis = _Axis(density)
+
+    def at(y: Floats) -> Floats:
+        return f(density.logpdf(y) if of_logpdf else y, axis.rows)
 
     def values_at(y: Floats, weights: Floats, rows: Index) -> Floats:
         values = _flat(lambda y: f(y, rows), y)
@@ -183,15 +190,16 @@ def expect(
 
     def measure_points(low: Floats, high: Floats, rows: Index) -> Panels:
         own, (y, lengths) = density.take(rows), axis.points(low, high, rows)
-        weights = np.exp(_flat(own.logpdf, y)) * lengths
-        values = values_at(y, weights, rows)
+        heights = _flat(own.logpdf, y)
+        weights = np.exp(heights) * lengths
+        values = values_at(heights if of_logpdf else y, weights, rows)
         return _checked(weights, values, own.mass(low, own.below(high)))
 
     def measure_cells(low: Floats, high: Floats, rows: Index) -> Panels:
         own, (cells, weights, short) = density.take(rows), axis.cells(low, high, rows)
         cdf, sf = _flat(own.tails, cells)
         weights[1:] *= np.where(cdf[1:] < 0.5, np.diff(cdf, axis=0), -np.diff(sf, axis=0))
-        values = values_at(cells, weights, rows)
+        values = values_at(_flat(own.logpdf, cells) if of_logpdf else cells, weights, rows)
         return _sum_short(short, weights * values, _checked(weights, values, own.mass(low, high)))
 
     def over(scores: Floats, rows: Index, scale: Floats) -> tuple[Floats, Floats]:
@@ -204,10 +212,10 @@ def expect(
 
     atoms = _atoms(density)
     marks = np.concatenate([per_row(lower, upper, breaks, len(density)), atoms])
-    total = integrate_outward(over, f(axis.body[[0, -1]], axis.rows))
+    total = integrate_outward(over, at(axis.body[[0, -1]]))
     if len(atoms):
         masses = np.exp(density.logpdf(atoms)) * ((marks[0] < atoms) & (atoms <= marks[1]))
-        total += np.where(masses > 0, masses * f(atoms, axis.rows), 0.0).sum(axis=0)
+        total += np.where(masses > 0, masses * at(atoms), 0.0).sum(axis=0)
     return total
 
 
@@ -215,7 +223,7 @@ def entropy(density: "Univariate") -> Floats:
     # Measured from above the typical level, so that the tolerance does not depend on the units.
     level = density.logpdf(density.snap(density.rough_quantile(INNER[4:7]))).max(axis=0)
     level = np.where(np.isfinite(level), level, 0.0) + 1
-    return expect(density, lambda y, rows: level[rows] - density.take(rows).logpdf(y)) - level
+    return expect(density, lambda height, rows: level[rows] - height, of_logpdf=True) - level
 
 
 def crps(density: "Univariate", observed: Floats) -> Floats:

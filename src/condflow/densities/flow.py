@@ -18,7 +18,7 @@ from condflow.densities.expectations import (
 )
 from condflow.densities.flow_members import FlowMembers
 from condflow.densities.joint_flow import JointFlowDensity
-from condflow.flows import Affine, Chain, radial, spline
+from condflow.flows import Affine, Chain, Radial, Spline, Tail, radial, spline
 from condflow.flows.chain import by_row
 from condflow.numerics.arrays import Array, Floats
 from condflow.numerics.quadrature import NODES, Index, Panels, apply_rule, integrate
@@ -72,7 +72,12 @@ class FlowDensity(FlowMembers, Blend):
         share = np.abs(z) / INNER[-1]
         return np.where(share < 1, share * outermost + (1 - share) * self._average(own), outermost)
 
-    def _knots(self) -> Floats:
+    @property
+    def peaks_at_knots(self) -> bool:
+        """Whether a member can have no narrow peak elsewhere."""
+        return all(isinstance(flow, Affine | Tail | Spline | Radial) for flow in self.chain.flows)
+
+    def knots(self) -> Floats:
         """The normal scores (B, n) at which one member's chain is not smooth."""
         knots = np.empty((1, 0, 1, self.n), np.float32 if self.in_single else float)
         for flow, own in zip(self.chain.flows, self.params, strict=True):
@@ -105,7 +110,7 @@ class FlowDensity(FlowMembers, Blend):
         weights, flat = self.members()
         # The members' errors partly cancel.
         tolerances = np.repeat(MEMBER_TOLERANCE / np.sqrt(np.maximum(weights, 0.1)), self.n)
-        knots = flat._knots()
+        knots = flat.knots()
         marks = per_row(lower, upper, breaks, self.n)
         marks = self._scores(marks)[0].reshape(len(marks), -1)
 

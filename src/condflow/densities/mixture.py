@@ -1,6 +1,8 @@
 """Gaussian mixtures: the mixture heads, the kernel estimators and several simulators."""
 
 import math
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Self, cast
 
 import numpy as np
@@ -12,16 +14,24 @@ from condflow.numerics.arrays import LOG_SQRT_2PI, Floats, normal_logpdf
 from condflow.numerics.parallel import cached
 
 MAX_PAIRED = 96  # with more components, quadrature is cheaper than a sum over their pairs
+MAX_SHARED_PAIRED = 2048  # if they are the same in every row
+MANY = 100  # components, from which NumPy loops better along them than along the rows
 
 
 def gaussian_mixture(
-    log_weights: Floats, means: Floats, scales: Floats, *, member_weights: Floats | None = None
+    log_weights: Floats,
+    means: Floats,
+    scales: Floats,
+    *,
+    member_weights: Floats | None = None,
+    shared: bool = False,
 ) -> Density:
     """K Gaussians for each of n rows, with `log_weights` (K, n).
 
     `means` is (K, n) for one target, or else (K, n, d). `scales` holds standard deviations of the
     same shape, or Cholesky factors (K, n, d, d). In both, n may be 1. With `member_weights` (M,),
-    the components are M equal blocks, each with its own normalised weights.
+    the components are M equal blocks, each with its own normalised weights. `shared` says that all
+    rows have the same Gaussians, which the shapes of a single row cannot tell.
     """
     if member_weights is None:
         member_weights = np.ones(1)
@@ -33,23 +43,26 @@ def gaussian_mixture(
         means, scales = means[..., 0], scales.reshape(scales.shape[:2])
     kind = Mixture if means.ndim == 2 else JointMixture
     scales = np.broadcast_to(np.asarray(scales, float), (len(log_weights), *scales.shape[1:]))
-    return kind(log_weights, means, scales, member_weights)
+    return kind(log_weights, means, scales, member_weights, shared)
 
 
+@dataclass(eq=False)
 class _Components(Density):
-    def __init__(
-        self, log_weights: Floats, means: Floats, scales: Floats, member_weights: Floats
-    ) -> None:
-        self.log_weights, self.means, self.scales = log_weights, means, scales
-        self.member_weights = member_weights
-        self.n_targets = math.prod(means.shape[2:])
+    log_weights: Floats
+    means: Floats
+    scales: Floats
+    member_weights: Floats
+    shared: bool = False
+
+    def __post_init__(self) -> None:
+        self.n_targets = math.prod(self.means.shape[2:])
 
     def __len__(self) -> int:
         return self.log_weights.shape[1]
 
     def take(self, rows: Rows) -> Self:
         means, scales = (p if p.shape[1] == 1 else p[:, rows] for p in (self.means, self.scales))
-        return type(self)(self.log_weights[:, rows], means, scales, self.member_weights)
+        return replace(self, log_weights=self.log_weights[:, rows], means=means, scales=scales)
 
     def members(self) -> tuple[Floats, Self]:
         used = self.member_weights > 0
@@ -77,18 +90,35 @@ def _mean_distance(offset: Floats, scale: Floats) -> Floats:
     return offset * erf(z / math.sqrt(2)) + 2 * scale * np.exp(normal_logpdf(z))
 
 
+@lru_cache(maxsize=2)
+def _pair_distances(components: bytes) -> Floats:
+    """The mean distance between draws of each two Gaussians, given their means and then scales."""
+    means, scales = np.frombuffer(components).reshape(2, -1, 1)
+    return _mean_distance(means - means.T, np.hypot(scales, scales.T))
+
+
 class Mixture(_Components, Blend):
+    def _each(self, operation: np.ufunc, values: Floats, part: Floats) -> Floats:
+        """Of values (G, n) and a part (K, n) of the components, with the longer axis innermost."""
+        if self.width < MANY:
+            return operation(values[:, None], part)
+        return operation(values[..., None], part.T, order="C").mT
+
+    @cached
+    def weights(self) -> Floats:
+        return np.exp(self.log_weights, order="C" if self.width < MANY else "F")
+
     def _scores(self, y: Floats) -> tuple[Floats, Floats]:
-        z = (y[:, None] - self.means).astype(self.scales.dtype, copy=False) / self.scales
+        offsets = self._each(np.subtract, y, self.means)
+        z = offsets.astype(self.scales.dtype, copy=False) / self.scales
         return np.broadcast_to(z, (len(y), *self.log_weights.shape)), -np.log(self.scales)
 
     def _quantiles(self, z: Floats) -> Floats:
-        own = self.means + self.scales * z[:, None]
+        own = self._each(np.multiply, z, self.scales) + self.means
         return np.broadcast_to(own, (len(z), *self.log_weights.shape))
 
     def rounded(self) -> Self:
-        scales = self.scales.astype(np.float32)
-        return type(self)(self.log_weights, self.means, cast(Floats, scales), self.member_weights)
+        return replace(self, scales=cast(Floats, self.scales.astype(np.float32)))
 
     def draw(self, uniforms: Floats) -> Floats:
         means, scales = self._chosen(uniforms)
@@ -113,16 +143,23 @@ class Mixture(_Components, Blend):
         return self._average(self.scales * (z * ndtr(z) + np.exp(normal_logpdf(z))))
 
     def crps(self, y: Floats) -> Floats:
-        if self.width > MAX_PAIRED:
+        if self.width > (MAX_SHARED_PAIRED if self.shared else MAX_PAIRED):
             return super().crps(y)
+        distances = _mean_distance(self._each(np.subtract, y, self.means), self.scales)
+        return np.where(np.isinf(y), np.inf, self._average(distances) - self._spread())
+
+    def _spread(self) -> Floats:
+        """Half the mean distance between two draws."""
         means, scales, weights = self.means, self.scales, self.weights
+        if self.shared:
+            distances = _pair_distances(np.concatenate([means, scales], dtype=float).tobytes())
+            return np.einsum("kn,kn->n", distances @ weights, weights) / 2
         spread = np.zeros(len(self))
-        for j in range(self.width):  # half the mean distance of two draws: each pair counts once
+        for j in range(self.width):  # each pair counts once
             distances = _mean_distance(means[j:] - means[j], np.hypot(scales[j:], scales[j]))
-            shared = (weights[j:] * distances).sum(axis=0) - weights[j] * distances[0] / 2
-            spread += weights[j] * shared
-        score = self._average(_mean_distance(y[:, None] - means, scales)) - spread
-        return np.where(np.isinf(y), np.inf, score)
+            later = (weights[j:] * distances).sum(axis=0) - weights[j] * distances[0] / 2
+            spread += weights[j] * later
+        return spread
 
 
 class JointMixture(_Components, Joint):
@@ -157,7 +194,7 @@ class JointMixture(_Components, Joint):
 
     def marginal(self, target: int) -> Mixture:
         means, scales = self.means[..., target], self._deviations[..., target]
-        return Mixture(self.log_weights, means, scales, self.member_weights)
+        return Mixture(self.log_weights, means, scales, self.member_weights, self.shared)
 
     def cov(self) -> Floats:
         weights = np.exp(self.log_weights)

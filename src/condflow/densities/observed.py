@@ -1,15 +1,18 @@
 """The distribution of the targets themselves, from a density on their latent axes."""
 
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
+from condflow.densities import fine_grids
 from condflow.densities.axis import Axis
 from condflow.densities.base import Joint, Univariate
 from condflow.densities.expectations import Integrand, per_row
 from condflow.densities.mapped import Mapped
 from condflow.densities.rescaled import Rescaled
 from condflow.numerics.arrays import Floats, logsumexp
+from condflow.numerics.parallel import cached
 from condflow.numerics.quadrature import sobol_points
 
 _CELL_POINTS = 32  # at which a joint density is averaged over a cell
@@ -69,6 +72,23 @@ class Observed(Mapped, Univariate):
 
     def lacks_moment(self, order: float) -> np.ndarray:
         return self.latent.lacks_moment(order) & np.isinf(self.axis.support)[:, None]
+
+    def _unrounded(self) -> "Observed":
+        return Observed(self.latent, replace(self.axis, grid=None))
+
+    @cached
+    def _on_a_fine_grid(self) -> np.ndarray:
+        return fine_grids.is_fine(self._unrounded(), self.step)
+
+    def _integrate_power(self, centre: Floats, order: int) -> Floats:
+        if not self.step or not (fine := self._on_a_fine_grid).any():
+            return super()._integrate_power(centre, order)
+        moment, rows = np.empty(len(self)), np.flatnonzero(fine)
+        smooth = self._unrounded().take(rows)
+        moment[rows] = fine_grids.rounded_moment(smooth, self.step, centre[rows], order)
+        if len(rows := np.flatnonzero(~fine)):
+            moment[rows] = Univariate._integrate_power(self.take(rows), centre[rows], order)
+        return moment
 
     def expect(
         self,

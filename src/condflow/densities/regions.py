@@ -21,6 +21,7 @@ PEAKS, ZOOMS = 3, 10
 ZOOM = np.linspace(-1, 1, 7).reshape(-1, 1, 1)
 FINEST_REACH = 1e-5  # of a joint mode's steps, as a share of the spread
 LOWEST = -1e300
+ROUNDING = 1e-10  # of a log density
 PROFILE_VALUES = 16  # what a row counts for in a block of work
 
 
@@ -185,13 +186,23 @@ class Profile:
             (low, high), owners = self._ends(level, rows)
             own = self.density.take(rows[owners])
             mass = own.mass(own.below(low[None]), high[None])[0] if len(owners) else low
-            return np.bincount(owners, mass, len(rows)) - coverage[rows]
+            spare = np.bincount(owners, mass, len(rows)) - coverage[rows]
+            # On a grid the region is found once no cell, which has the level's mass, can be spared.
+            return spare - np.clip(spare, 0, np.exp(level)) if self.density.step else spare
 
         bracket = self._bracket(coverage)
         found = _find_root(surplus, bracket, (np.arange(len(coverage)),), xatol=1e-10, fatol=1e-8)
         level = np.where(np.abs(found.f_x) <= 1e-8, found.x, found.bracket[0])
         level = np.where(coverage < 1, level, -np.inf)
-        return level, self._intervals(level, self.support.T)
+        intervals = self._intervals(level, self.support.T)
+        return self._lowest(level, intervals) if self.density.step else level, intervals
+
+    def _lowest(self, level: Floats, intervals: Floats) -> Floats:
+        """The height of the least likely cell in each region: at an end, or in a valley."""
+        ends = intervals.reshape(len(level), -1).T
+        heights = np.concatenate([self.heights, self._height(np.nan_to_num(ends), self.density)])
+        lowest = np.where(heights >= level, heights, np.inf).min(axis=0)
+        return np.where(np.isfinite(level) & np.isfinite(lowest), lowest - ROUNDING, level)
 
     def above(self, level: Floats) -> tuple[Floats, Floats]:
         """This level, and the intervals of its region."""

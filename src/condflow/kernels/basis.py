@@ -61,7 +61,8 @@ class Basis:
         for kernels, gaussians, shares in self.blocks:
             sums[:, gaussians] += take_last(heights, kernels) @ shares
         log_weights, scales = normalized(np.log(sums).T), np.full((1, 1), self.width * unit)
-        return gaussian_mixture(log_weights, self.means[:, None] * unit, scales).marginal(0)
+        means = self.means[:, None] * unit
+        return gaussian_mixture(log_weights, means, scales, shared=True).marginal(0)
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,7 @@ def smooth(standardizer: Standardizer, kernels: Kernels, columns: Floats) -> Den
         return gaussian_mixture(normalized(logits.T), means[kept.T, 0], scales)
     if len(unit) == 1 and (basis := kernels.bases[0]):
         return basis.mixture(logits, unit[0])
-    mixture = gaussian_mixture(normalized(logits.T), means, scales)
+    mixture = gaussian_mixture(normalized(logits.T), means, scales, shared=True)
     return WithBases(mixture, kernels.bases, unit) if isinstance(mixture, Joint) else mixture
 
 

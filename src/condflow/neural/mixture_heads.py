@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -38,6 +38,7 @@ class Components(NamedTuple):
 class GaussianHead(Head):
     d: int
     entropy_penalty: float
+    fixed_components: ClassVar[bool] = False
 
     @property
     def n_targets(self) -> int:
@@ -77,7 +78,7 @@ class GaussianHead(Head):
             identity = np.eye(self.d)[..., None, None, None]
             scales = scales[:, None] * solve_unit_lower(lower[:, :, None], identity)
         parts = map(by_member, (log_weights, means, scales))
-        return gaussian_mixture(*parts, member_weights=weights)
+        return gaussian_mixture(*parts, member_weights=weights, shared=self.fixed_components)
 
 
 @record
@@ -120,6 +121,7 @@ class KernelHead(GaussianHead):
     n_widths: int
     center_method: str
     keep_extremes: bool
+    fixed_components = True
 
     @property
     def n_raw(self) -> int:
