@@ -1,12 +1,15 @@
+import pickle
 import tracemalloc
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from condflow import Distribution
+from condflow import ConditionalKDE, Distribution, NormalizingFlowNetwork, simulators
 from condflow.densities import chunks
 from condflow.densities.mixture import gaussian_mixture
+from condflow.estimators.answers import Answers
+from condflow.evaluation.comparison import row_scores
 from tests.densities.examples import flow, mixture
 
 
@@ -34,6 +37,33 @@ def test_rows_are_not_kept_if_they_do_not_fit():
     dist, builds = counted(flow(n=20), chunks.CHUNK)
     dist.cdf(0), dist.cdf(0)
     assert sum(builds) == 40
+
+
+@pytest.mark.parametrize("d", [1, 2])
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda dist, y: dist.interval(0.9),
+        lambda dist, y: dist.pit(y),
+        lambda dist, y: row_scores(dist, y, 0.9),
+        lambda dist, y: list(Answers(above=[0.0], std=True).of(dist).values()),
+    ],
+    ids=["interval", "pit", "scores", "answers"],
+)
+def test_one_call_builds_each_row_once_even_if_they_do_not_fit(ask, d):
+    density, y = flow(n=20, d=d), np.linspace(-1, 1, 20 * d).reshape(20, d).squeeze()
+    dist, builds = counted(density, chunks.CHUNK // 2)
+    assert_allclose(ask(dist, y), ask(Distribution.of(density), y), rtol=1e-9)
+    assert sum(builds) == 20
+
+
+@pytest.mark.parametrize("model", [None, ConditionalKDE(), NormalizingFlowNetwork(epochs=1)])
+def test_a_distribution_can_be_pickled(model):
+    source = simulators.RotatingMoons()
+    X, y = source.sample(60, random_state=0)
+    whole = (model.fit(X, y) if model else source).predict_dist(X[:5])
+    for dist in (whole, whole[1:3], whole.marginal(1), whole.pool()):
+        assert_allclose(pickle.loads(pickle.dumps(dist)).median(), dist.median(), rtol=1e-12)
 
 
 @pytest.mark.parametrize("d", [1, 2])

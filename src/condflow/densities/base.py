@@ -110,6 +110,11 @@ class Univariate(Density):
             return np.abs(self.snap(y) - y) < 1e-3 * self.step
         return np.isin(y, self.atoms)
 
+    def pmf(self, y: Floats) -> Floats:
+        if not (has_mass := self.has_mass(y)).any():
+            return np.zeros((len(y), len(self)))
+        return np.where(has_mass, np.exp(self.logpdf(y)), 0.0)
+
     def tails(self, y: Floats) -> tuple[Floats, Floats]:
         """P(Y <= y) and P(Y > y)."""
         return np.exp(self.logcdf(y)), np.exp(self.logsf(y))
@@ -144,8 +149,12 @@ class Univariate(Density):
 
     def lacks_moment(self, order: float) -> np.ndarray:
         """Whether the left and the right tail are too heavy for this moment: shape (2, n)."""
+        return self._tail_indices < order + INDEX_MARGIN
+
+    @cached
+    def _tail_indices(self) -> Floats:
         near, far = np.stack([self.logcdf(-FAR), self.logsf(FAR)], axis=1)
-        return (near - far) / np.log(FAR[1] / FAR[0]) < order + INDEX_MARGIN
+        return (near - far) / np.log(FAR[1] / FAR[0])
 
     def _integrate_power(self, centre: Floats, order: int) -> Floats:
         return self.rounded().expect(lambda y, rows: power(y - centre[rows], order))

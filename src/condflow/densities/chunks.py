@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,6 +18,7 @@ MIN_CHUNK = 2**18  # that are worth a thread
 # Of all components in a block. NumPy's calls must be long for threads to gain from them.
 LEAST_VALUES, MOST_VALUES = BLOCK // 4, 6 * BLOCK
 KEPT = 2**24  # 128 MB: if all the chunks fit in this, they are built only once
+MARGINAL_FLOATS = 128  # of one target's marginal, for each row
 
 
 @dataclass
@@ -60,25 +61,26 @@ class Chunks:
         return self._build(rows)
 
     def select(self, rows: Index) -> "Chunks":
-        return Chunks(lambda at: self.take(rows[at]), len(rows), self.floats_per_row, self.scratch)
+        return Chunks(partial(self._among, rows), len(rows), self.floats_per_row, self.scratch)
+
+    def _among(self, chosen: Index, rows: Rows) -> Any:
+        return self.take(chosen[rows])
 
     def marginals(self, n_targets: int) -> "Chunks":
-        return Chunks(
-            lambda rows: Marginals.of(self.take(rows)),
-            self.n,
-            self.floats_per_row + 128 * n_targets,
-            N_POINTS * n_targets,
-        )
+        size = self.floats_per_row + MARGINAL_FLOATS * n_targets
+        return Chunks(self._marginals, self.n, size, N_POINTS * n_targets)
+
+    def _marginals(self, rows: Rows) -> Marginals:
+        return Marginals.of(self.take(rows))
 
     def marginal(self, target: int) -> "Chunks":
         """One target's share of `marginals`."""
+        return Chunks(partial(self._marginal, target), self.n, self.floats_per_row, self.scratch)
 
-        def build(rows: Rows) -> Univariate:
-            if isinstance(rows, slice) and rows in self.spans:
-                return self.chunk(rows).marginal(target)
-            return self.take(rows).marginal(target)
-
-        return Chunks(build, self.n, self.floats_per_row, self.scratch)
+    def _marginal(self, target: int, rows: Rows) -> Univariate:
+        if isinstance(rows, slice) and rows in self.spans:
+            return self.chunk(rows).marginal(target)
+        return self.take(rows).marginal(target)
 
     def map(
         self,

@@ -50,9 +50,7 @@ class Distribution(RowWise):
 
     def pmf(self, y: ArrayLike) -> Floats:
         """P(Y = y), which is zero wherever the distribution is continuous."""
-        return self._each(
-            lambda u, y: np.where(u.has_mass(y), np.exp(u.logpdf(y)), 0), numbers(y, "y")
-        )
+        return self._each(lambda u, y: u.pmf(y), numbers(y, "y"))
 
     def cdf(self, y: ArrayLike) -> Floats:
         """P(Y <= y)."""
@@ -90,11 +88,13 @@ class Distribution(RowWise):
 
     def pit(self, y: ArrayLike, random_state: Seed = 0) -> Floats:
         """The CDF at y, drawn evenly from its jump at a mass: uniform if the model is right."""
-        cdf = self.cdf(y)
-        if not len(self):
-            return cdf
-        jump = self.pmf(y) * np.random.default_rng(random_state).random(cdf.shape)
-        return np.maximum(cdf - jump, 0.0)
+        values = numbers(y, "y")
+        shape = (*self._broadcast([values], self._target_axis)[1], *self._target_axis)
+
+        def query(density: Univariate, y: Floats, share: Floats) -> Floats:
+            return np.maximum(density.tails(y)[0] - share * density.pmf(y), 0.0)
+
+        return self._each(query, values, np.random.default_rng(random_state).random(shape))
 
     def _quantile(self, z: Floats) -> Floats:
         return self._each(lambda u, z: u.quantile(z), z)
@@ -114,7 +114,9 @@ class Distribution(RowWise):
     def interval(self, coverage: ArrayLike = 0.9) -> tuple[Floats, Floats]:
         """The two ends of the central interval that holds this probability."""
         z = ndtri((1 - probabilities(coverage, "coverage")) / 2)
-        return self._quantile(z), self._quantile(-z)
+        missing = 1 + len(self._target_axis) - z.ndim  # the two ends go before the rows' axis
+        lower, upper = self._quantile(np.stack([z, -z]).reshape(2, *[1] * missing, *z.shape))
+        return lower, upper
 
     def sample(self, size: int = 1, random_state: Seed = None) -> Floats:
         """Independent draws, of shape (size, n), or (size, n, d)."""

@@ -60,10 +60,7 @@ class FlowDensity(FlowMembers, Blend):
         return z[0], log_slope
 
     def _quantiles(self, z: Floats) -> Floats:
-        y = self._inverse(z[None, :, None])[0]
-        if not np.isfinite(y).all():  # a flow that meets infinity may give NaN
-            return np.where(np.isnan(y), np.copysign(np.inf, z[:, None]), y)
-        return y
+        return self._inverse(z[None, :, None])[0]
 
     def rough_quantile(self, z: Floats) -> Floats:
         """The members' average, moving to the outermost member toward the tails."""
@@ -79,7 +76,7 @@ class FlowDensity(FlowMembers, Blend):
 
     def knots(self) -> Floats:
         """The normal scores (B, n) at which one member's chain is not smooth."""
-        knots = np.empty((1, 0, 1, self.n), np.float32 if self.in_single else float)
+        knots: Floats = np.empty((1, 0, 1, self.n), self.dtype)
         for flow, own in zip(self.chain.flows, self.params, strict=True):
             if knots.size:
                 knots = flow.forward(own, knots)[0]
@@ -114,23 +111,27 @@ class FlowDensity(FlowMembers, Blend):
         marks = per_row(lower, upper, breaks, self.n)
         marks = self._scores(marks)[0].reshape(len(marks), -1)
 
-        def values(z: Floats, columns: Index) -> Floats:
-            y = np.clip(flat.take(columns)._quantiles(z)[:, 0], -LARGEST, LARGEST)
-            return f(y, columns % self.n)
+        def values(y: Floats, columns: Index) -> Floats:
+            y = np.clip(y, -LARGEST, LARGEST, out=y)
+            return f(y.reshape(-1, len(columns)), columns % self.n).reshape(y.shape)
 
         def measure(low: Floats, high: Floats, columns: Index) -> Panels:
-            z = low + (high - low) * NODES
-            terms = values(z.reshape(-1, z.shape[-1]), columns).reshape(len(z), len(low), -1)
-            terms = np.where(high > low, terms, 0.0)
-            return apply_rule(terms * (np.exp(-0.5 * z * z) * (high - low) / math.sqrt(math.tau)))
+            length = high - low
+            z = (low + length * NODES).astype(self.dtype, copy=False)
+            # The panels take the place of the members.
+            terms = values(flat.take(columns)._inverse(z[None], one_piece=True)[0], columns)
+            panels = apply_rule(terms * np.exp(-0.5 * z * z))
+            return Panels(*np.where(length > 0, length / math.sqrt(math.tau) * panels, 0.0))
 
         def over(scores: Floats, columns: Index, scale: Floats) -> tuple[Floats, Floats]:
             own = marks[:, columns]
-            breaks = own[2:]
+            breaks = np.concatenate([own[2:], knots[:, columns]])
             if scores is INNER and len(knots):
-                scores, breaks = INNER[[0, -1]], np.concatenate([breaks, knots])
+                scores = INNER[[0, -1]]
             edges = cut(np.broadcast_to(scores, (len(scores), len(columns))), breaks, *own[:2])
             return integrate(measure, edges, columns, scale=scale, tolerance=tolerances[columns])
 
-        each = integrate_outward(over, values(INNER[[0, -1]], np.arange(len(flat))))
+        each = integrate_outward(
+            over, values(flat._quantiles(INNER[[0, -1]])[:, 0], np.arange(len(flat)))
+        )
         return weights @ each.reshape(len(weights), -1)

@@ -28,10 +28,13 @@ class FlowMembers(Density):
     def __post_init__(self) -> None:
         self.n_targets = self.chain.n_targets
 
+    @property
+    def dtype(self) -> type:
+        return np.float32 if self.in_single else np.float64
+
     @cached
     def params(self) -> tuple[Any, ...]:
-        dtype = np.float32 if self.in_single else np.float64
-        first, *others = by_row(lambda part: part.astype(dtype, copy=False), self.stored)
+        first, *others = by_row(lambda part: part.astype(self.dtype, copy=False), self.stored)
         if self.n_targets == 1 and self.in_single:  # a scale may be tiny beside its location
             first = first._replace(location=self.stored[0].location)
         return first, *others
@@ -59,13 +62,13 @@ class FlowMembers(Density):
         z = np.where(finite, z, exact_z.astype(z.dtype))
         return z, np.where(finite, log_det, exact_log_det.astype(log_det.dtype))
 
-    def _inverse(self, z: Floats) -> Floats:
-        if not self.in_single:
-            return self.chain.inverse(self.params, z)
-        y = self.chain.inverse(self.params, z.astype(np.float32))
-        if not (finite := np.isfinite(y)).all():
-            return np.where(finite, y, replace(self, in_single=False)._inverse(z))
-        return y
+    def _inverse(self, z: Floats, one_piece: bool = False) -> Floats:
+        y = self.chain.inverse(self.params, z.astype(self.dtype, copy=False), one_piece)
+        if (finite := np.isfinite(y)).all():
+            return y
+        if self.in_single:
+            return np.where(finite, y, replace(self, in_single=False)._inverse(z, one_piece))
+        return np.where(np.isnan(y), np.copysign(np.inf, z), y)  # from a flow that met infinity
 
     def _draw(self, uniforms: Floats) -> Floats:
         """Shape (d, G, n). The draws queue up at their members, so that each passes only one."""

@@ -1,6 +1,6 @@
 """How a distribution's arguments are checked, broadcast against its rows and answered."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from condflow.densities.base import Density, Rows
-from condflow.densities.chunks import Chunks
+from condflow.densities.chunks import KEPT, MARGINAL_FLOATS, Chunks
 from condflow.numerics.arrays import Floats
+from condflow.numerics.parallel import slices
 
 Query = Callable[..., np.ndarray]
 
@@ -76,11 +77,19 @@ class RowWise:
             if not -len(self) <= rows < len(self):
                 raise IndexError(f"Row {rows} is out of range for {len(self):,} rows.")
             chosen = np.array([rows % len(self)])
+        elif isinstance(rows, slice):
+            chosen = np.arange(*rows.indices(len(self)))
         else:
             chosen = np.arange(len(self))[rows]
         if chosen.ndim != 1:
             raise IndexError("Choose rows by a position, a slice, a mask or a list of positions.")
         return self._over(self._chunks.select(chosen), self.names)
+
+    def _parts(self) -> Iterator[tuple[slice, Self]]:
+        """The rows in parts that are built only once, however many questions they get."""
+        size = KEPT // (self._chunks.floats_per_row + MARGINAL_FLOATS * self.n_targets)
+        for rows in slices(len(self), size) or [slice(0)]:
+            yield rows, self if len(self) <= size else self[rows]
 
     def __repr__(self) -> str:
         rows = "1 row" if len(self) == 1 else f"{len(self):,} rows"

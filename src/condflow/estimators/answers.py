@@ -50,6 +50,10 @@ class Answers:
 
     def of(self, dist: Distribution) -> dict[str, Floats]:
         """The columns by name. With several targets, each name starts with its target's."""
+        parts = [self._of_part(part) for _, part in dist._parts()]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def _of_part(self, dist: Distribution) -> dict[str, Floats]:
         if dist.n_targets == 1:
             return dict(self._columns(dist))
         return {

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
+from functools import partial
 from os import PathLike
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from condflow import storage
-from condflow.densities.base import Density
+from condflow.densities.base import Density, Rows
 from condflow.densities.distribution import Distribution
 from condflow.numerics.arrays import Floats
 from condflow.tables.examples import Examples
@@ -119,9 +120,9 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
     def predict_dist(self, X: Any) -> Distribution:
         """One distribution for each row of X."""
         check_is_fitted(self)
-        columns, conditional, space = self.schema_.read(X), self._conditional(), self.target_space_
+        columns = self.schema_.read(X)
         return Distribution(
-            lambda rows: space.observe(conditional(columns[rows])),
+            partial(_density, self._conditional(), self.target_space_, columns),
             len(columns),
             names=self.target_names_,
             floats_per_row=self._floats_per_row(),
@@ -165,6 +166,12 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
         tags.target_tags.multi_output = True
         tags.regressor_tags.poor_score = True  # `score` is a log likelihood, not R squared
         return tags
+
+
+def _density(
+    conditional: Callable[[Floats], Density], space: TargetSpace, columns: Floats, rows: Rows
+) -> Density:
+    return space.observe(conditional(columns[rows]))
 
 
 def load(path: str | PathLike[str]) -> Any:

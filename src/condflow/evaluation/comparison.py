@@ -225,8 +225,12 @@ def _stated_target(models: dict[str, Any], target: Any) -> Any:
 
 def row_scores(dist: Distribution, y: Floats, level: float) -> Floats:
     """Shape (metrics, n)."""
-    lower, upper = dist.interval(level)
-    scores = [-dist.logpdf(y), dist.crps(y), inside(y, lower, upper), upper - lower]
+    return np.hstack([_scores_of(part, y[rows], level) for rows, part in dist._parts()])
+
+
+def _scores_of(dist: Distribution, y: Floats, level: float) -> Floats:
+    nll, (lower, upper) = -dist.logpdf(y), dist.interval(level)
+    scores = [nll, dist.crps(y), inside(y, lower, upper), upper - lower]
     return np.array([score.reshape(len(y), -1).mean(axis=1) for score in scores])
 
 

@@ -56,6 +56,10 @@ class Flow(ABC):
     def constrain(self, raw: Array, shared: Array, d: int, position: int) -> Any:
         """Parameters for which the map is invertible, as a named tuple."""
 
+    def piece(self, params: Any, z: Array) -> Any:
+        """Parameters that serve as far around the image z as the map is smooth."""
+        return params
+
     @abstractmethod
     def forward(self, params: Any, y: Array) -> tuple[Array, Array]:
         """The image of y, and the log-determinant of the Jacobian there."""

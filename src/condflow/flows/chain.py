@@ -64,8 +64,11 @@ class Chain:
             log_det = log_det + step
         return y, namespace(y).broadcast_to(log_det, y.shape[1:])
 
-    def inverse(self, params: tuple[Any, ...], z: Array) -> Array:
+    def inverse(self, params: tuple[Any, ...], z: Array, one_piece: bool = False) -> Array:
+        """With `one_piece`, no knot lies among the G values, which spares most of the search."""
         for flow, own in zip(reversed(self.flows), reversed(params), strict=True):
+            if one_piece:
+                own = flow.piece(own, z[:, z.shape[1] // 2, None])
             z = flow.inverse(own, z)
         return z
 

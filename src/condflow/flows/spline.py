@@ -1,5 +1,6 @@
 """A monotone rational-quadratic spline for each target."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from condflow.flows.base import Flow
 from condflow.numerics.arrays import Array, namespace, positive, total
-from condflow.numerics.primitives import by_sign, pick, rank, running_sums, split
+from condflow.numerics.primitives import pick, rank, running_sums, split
 from condflow.records import record
 
 MAX_LOG_SIZE = 4.0  # of a bin's width or height, before they are normalised
@@ -31,11 +32,17 @@ class Piece(NamedTuple):
     last_slope: Array
 
 
-def _piece(params: Parameters, knots: Array, value: Array) -> Piece:
-    """The piece of the spline in which each value lies."""
+def _ends(params: Parameters, knots: Array, value: Array) -> Iterable[tuple[Array, Array]]:
+    """Each table's entries at the two ends of the piece in which each value lies."""
+    if len(knots) == 2:
+        return params
     index = rank(value, knots[1:-1])
-    start, base, first_slope = pick(index, *(table[:-1] for table in params))
-    end, top, last_slope = pick(index, *(table[1:] for table in params))
+    before, after = ([table[side] for table in params] for side in (np.s_[:-1], np.s_[1:]))
+    return zip(pick(index, *before), pick(index, *after), strict=True)
+
+
+def _piece(params: Parameters, knots: Array, value: Array) -> Piece:
+    (start, end), (base, top), (first_slope, last_slope) = _ends(params, knots, value)
     return Piece(start, end - start, base, top - base, first_slope, last_slope)
 
 
@@ -72,6 +79,9 @@ class Spline(Flow):
         running = running_sums(positive(raw, MAX_LOG_SIZE))
         return running / running[-1] * (2 * self.bound) - self.bound
 
+    def piece(self, params: Parameters, z: Array) -> Parameters:
+        return Parameters(*map(np.stack, _ends(params, params.outputs, z)))
+
     def forward(self, params: Parameters, y: Array) -> tuple[Array, Array]:
         xp = namespace(y, params.inputs)
         inside = xp.clip(y, -self.bound, self.bound)
@@ -91,10 +101,9 @@ class Spline(Flow):
         start, width, base, height, first, last = _piece(params, params.outputs, inside)
         secant, risen = height / width, xp.clip((inside - base) / height, 0.0, 1.0)
         # The odds of the place in the piece solve a quadratic whose discriminant is a sum of
-        # squares. Each sign of the tilt has a form that does not cancel.
+        # squares. `left` is its root plus the tilt, in terms that do not cancel.
         to_rise = 1 - risen
-        tilt = first * to_rise - last * risen
-        below, above = 2 * secant * risen, 2 * secant * to_rise
-        larger = xp.abs(tilt) + xp.sqrt(tilt * tilt + below * above)
-        done, left = by_sign(tilt, larger, below), by_sign(tilt, above, larger)
+        tilt, done = first * to_rise - last * risen, 2 * secant * risen
+        size, cross = xp.abs(tilt), 2 * secant * to_rise * done
+        left = cross / (size + xp.sqrt(tilt * tilt + cross)) + (size + tilt)
         return start + width * done / (done + left) + (z - inside)

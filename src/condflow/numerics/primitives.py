@@ -13,14 +13,6 @@ from condflow.numerics.arrays import Array, namespace
 HUGE = 1e9  # beyond this, log(1 + r^2) is 2 log r to the last digit
 
 
-def by_sign(x: Array, negative: Array, otherwise: Array) -> Array:
-    """`where(x < 0, negative, otherwise)` for finite values, without NumPy's costly branches."""
-    if (xp := namespace(x, negative)) is not np:
-        return xp.where(x < 0, negative, otherwise)
-    below = (x < 0).astype(x.dtype)
-    return below * negative + (1 - below) * otherwise
-
-
 def rank(x: Array, thresholds: Array) -> Array:
     """How many of the thresholds, which lie along the first axis, each value reaches."""
     reached = x >= thresholds

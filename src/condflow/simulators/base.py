@@ -1,11 +1,12 @@
 """What all simulators share."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from condflow.densities.base import Density
+from condflow.densities.base import Density, Rows
 from condflow.densities.distribution import Distribution
 from condflow.densities.mixture import gaussian_mixture
 from condflow.numerics.arrays import Floats
@@ -53,11 +54,14 @@ class Simulator(ABC):
             )
         x = self._read(table)
         return Distribution(
-            lambda rows: self._density(x[rows]),
+            partial(self._density_of, x),
             len(x),
             names=self.target_names,
             floats_per_row=self._floats_per_row,
         )
+
+    def _density_of(self, x: Floats, rows: Rows) -> Density:
+        return self._density(x[rows])
 
     def _draw(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, Floats]:
         X = self._draw_features(n, rng)
