@@ -20,6 +20,7 @@ from condflow.cli.app import app
 from condflow.cli.judging import hold_out
 from condflow.cli.options import Reading, Roles
 from condflow.cli.training import read_training
+from condflow.tables import schema
 
 FIT = "fit staff.csv --estimator nkde -o new.condflow"
 TRICKY = ["<script>alert(1)</script>", "$x^$", "=1+1", "[red]x[/]", "\x1b[2J", "^.*$", "@a", "-b"]
@@ -341,6 +342,32 @@ def test_a_large_parquet_file_is_sampled_and_then_streamed(staff, run, refused, 
     modules = imports_of("predict", "big.condflow", "big.parquet", "-o", "o.csv")
     assert not modules & {"jax", "matplotlib"}
     assert pd.read_csv("o.csv").notna().sum().to_list() == [120] * 5
+
+
+def test_the_names_of_partition_folders_are_columns(staff, model, run, results):
+    staff.to_parquet("parts", partition_cols=["city", "remote"])
+    parted = results("predict m.condflow parts --keep id -q 0.5").sort_values("id")
+    assert_allclose(
+        parted, results("predict m.condflow staff.csv --keep id -q 0.5").sort_values("id")
+    )
+
+
+def test_limits_are_refused_before_any_work(staff, model, refused, run, monkeypatch):
+    monkeypatch.setattr(fitting, "fit_on", lambda *_: pytest.fail("it began to fit"))
+    monkeypatch.setattr(predicting, "answer", lambda *_: pytest.fail("it began to predict"))
+    monkeypatch.setattr(condflow.ConditionalKDE, "_max_rows", 110)
+    assert "not 120" in refused("fit staff.csv -t wage --estimator ckde -o o.condflow")
+    staff.to_parquet("staff.parquet")
+    monkeypatch.setattr(sinks, "SHEET_ROWS", 120)
+    assert "do not fit" in refused("predict m.condflow staff.parquet -o o.xlsx")
+    assert "dashboard" in refused("predict m.condflow staff.csv --scheduler http://127.0.0.1:8787")
+
+
+def test_the_limit_on_columns_counts_only_features(model, refused, run, monkeypatch):
+    monkeypatch.setattr(schema, "MAX_COLUMNS", 2)
+    command = "fit staff.csv -t wage --estimator nkde --holdout 0 -o o.condflow"
+    assert "6 feature columns; the limit is 2" in refused(command)
+    run(f"{command} --features city,hours")
 
 
 def test_demo_comes_near_the_truth_and_draws(run):

@@ -285,13 +285,25 @@ def test_batches_change_nothing(staff, model, run, monkeypatch):
     assert "Row 123 holds totals" in whole.stderr
 
 
-def test_a_later_batch_that_overturns_a_reading_stops_the_run(staff, model, refused, monkeypatch):
+@pytest.mark.parametrize(
+    "column",
+    [{"bonus": ["1.234"] * 119 + ["2,5"]}, {"hired": ["02/01/2022"] * 119 + ["31/01/2022"]}],
+    ids=["number", "date"],
+)
+def test_a_later_batch_settles_a_doubt_as_in_a_small_file(column, staff, model, run, monkeypatch):
+    Path("t.csv").write_bytes(("Staff\n" + csv(staff.assign(**column))).encode())
+    whole = run("predict m.condflow t.csv -q 0.5")
     monkeypatch.setattr(sources, "BATCH_CELLS", 1)
-    frame = staff.assign(bonus=["1.234"] * 119 + ["2,5"])
-    Path("t.csv").write_bytes(csv(frame).encode())
-    assert "'bonus', row 121: '2,5' is spelled unlike" in refused(
-        "predict m.condflow t.csv -o o.csv"
-    )
+    batched = run("predict m.condflow t.csv -q 0.5")
+    assert_allclose(*(np.array(each.stdout.split()[1:], float) for each in (batched, whole)))
+    assert batched.stderr == whole.stderr
+
+
+def test_a_later_batch_that_overturns_a_pipes_reading_stops_it(staff, model, refused, monkeypatch):
+    monkeypatch.setattr(sources, "BATCH_CELLS", 1)
+    piped = csv(staff.assign(bonus=["1.234"] * 119 + ["2,5"])).encode()
+    error = refused("predict m.condflow - -o o.csv", piped)
+    assert "'bonus', row 121: '2,5' is spelled unlike" in error
     assert not Path("o.csv").exists()
 
 

@@ -80,6 +80,31 @@ def test_mistakes_are_named_before_anything_runs(model, frame):
         predict_partitions(model, dd.from_pandas(frame[["x"]], 2))
     with pytest.raises(ValueError, match="'mean' cannot be kept"):
         predict_partitions(model, dd.from_pandas(frame.assign(mean=1), 2), keep=["mean"])
+    with pytest.raises(ValueError, match="no column 'name' to keep"):
+        predict_partitions(model, dd.from_pandas(frame, 2), keep="name")
+    with pytest.raises(TypeError, match="needs a Dask data frame"):
+        predict_partitions(model, frame)
+
+
+def test_a_later_fit_does_not_change_a_lazy_result(frame):
+    X, parts = frame[["x"]], dd.from_pandas(frame, 2)
+    model = NeighborKDE().fit(X[:50], frame["x"][:50])
+    lazy, expected = predict_partitions(model, parts, quantiles=0.5), model.predict_dist(X).median()
+    model.fit(X[:50], frame["x"][:50] + 100)
+    assert_allclose(lazy.compute(scheduler="sync")["q0.5"], expected)
+
+
+@pytest.mark.parametrize("kind", ["pipeline", "array"])
+def test_a_kept_column_is_no_feature(frame, kind):
+    X, y = frame[["x"]], frame["x"]
+    if kind == "array":
+        model = NeighborKDE().fit(X[:50].to_numpy(), y[:50])
+    else:
+        model = make_pipeline(StandardScaler(), NeighborKDE()).fit(X[:50], y[:50])
+    lazy = predict_partitions(model, dd.from_pandas(frame[["id", "x"]], 2), keep="id", mean=True)
+    scored = lazy.compute(scheduler="sync")
+    assert list(scored["id"]) == list(frame["id"])
+    assert_allclose(scored["mean"], model.predict(X))
 
 
 def test_a_pipeline_is_scored_too(frame, client):

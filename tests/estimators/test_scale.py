@@ -1,5 +1,7 @@
 """Tables beyond memory, very wide ones, and training on a cluster."""
 
+import multiprocessing
+
 import joblib
 import numpy as np
 import pandas as pd
@@ -7,9 +9,9 @@ import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
-from condflow import NormalizingFlowNetwork, simulators
-from condflow.neural import race
-from condflow.tables import parquet
+from condflow import NormalizingFlowNetwork, Target, simulators
+from condflow.neural import fitting, race
+from condflow.tables import parquet_rows, schema
 from tests.estimators.crashes import killer
 
 
@@ -19,7 +21,7 @@ def network(**settings):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(parquet, "CHUNK_ROWS", 500)
+    monkeypatch.setattr(parquet_rows, "CHUNK_ROWS", 500)
 
 
 def wiggly(n, seed):
@@ -81,8 +83,93 @@ def test_parquet_as_other_tools_write_it(small_chunks, tmp_path):
     assert model.feature_names_in_.tolist() == ["a", "b", "c"]
 
     rows.drop(columns="a").to_parquet(tmp_path / "c.parquet")
-    with pytest.raises(ValueError, match="one set of columns"):
+    with pytest.raises(ValueError, match=r"c\.parquet has no column 'a'"):
         network().fit_parquet(tmp_path, "y", features="a")
+
+
+def test_rows_are_named_by_their_place_in_the_files(small_chunks, tmp_path):
+    rows, path = wiggly(5000, 0), tmp_path / "rows.parquet"
+    rows[4321, "y"] = -6.0
+    rows.write_parquet(path)
+    with pytest.raises(ValueError, match=r"lower bound -5\.0 in row 4321 "):
+        network(target=Target(lower=-5)).fit_parquet(path, "y")
+    rows[4321, "y"] = -1e9
+    rows.write_parquet(path)
+    with pytest.warns(UserWarning, match="-1e.09 in row 4321,") as caught:
+        network(epochs=2, cv=np.int64(2)).fit_parquet(path, "y")
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"target": "y", "features": []}, "at least one feature"),
+        ({"target": ["y", "y"]}, "'y' is named twice"),
+        ({"target": "y", "features": ["a", "y"]}, "'y' is named twice"),
+    ],
+)
+def test_columns_need_one_role_each(arguments, cause, tmp_path):
+    wiggly(50, 0).write_parquet(tmp_path / "rows.parquet")
+    with pytest.raises(ValueError, match=cause):
+        network().fit_parquet(tmp_path, **arguments)
+
+
+def test_a_pandas_index_is_no_feature(tmp_path):
+    rows = wiggly(100, 0).to_pandas().set_index(pd.Index(np.arange(100) ** 2, name="row_id"))
+    rows.to_parquet(tmp_path / "rows.parquet")
+    assert network(epochs=1).fit_parquet(tmp_path, "y").feature_names_in_.tolist() == [*"abc"]
+
+
+def shops(n, seed):
+    rng, effects = np.random.default_rng(seed), np.random.default_rng(9).normal(size=1000)
+    x, shop = rng.normal(size=n), rng.integers(1000, size=n)
+    y = np.sin(2 * x) + effects[shop] + 0.3 * rng.normal(size=n)
+    return pl.DataFrame({"x": x, "shop": np.char.add("s", shop.astype("U")), "y": y})
+
+
+def test_levels_are_learnt_from_all_rows_and_not_from_the_sample(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet_rows, "CHUNK_ROWS", 2000)
+    rows, test = shops(20_000, 0), shops(3000, 1)
+    rows.write_parquet(tmp_path / "rows.parquet")
+    model = network(epochs=2, early_stopping=True).fit_parquet(tmp_path, "y")
+    assert not model.schema_.count_unseen(rows)
+    assert model.score(test, test["y"]) > -0.5  # the truth: -0.21; the sample alone: -0.93
+
+    monkeypatch.setattr(schema, "MAX_LEVELS", 990)
+    with pytest.raises(ValueError, match=r"'shop'.*the limit is 990"):
+        network().fit_parquet(tmp_path, "y")
+
+
+def test_a_streamed_row_does_not_see_its_own_target_in_its_level(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet_rows, "CHUNK_ROWS", 1000)
+    rows = wiggly(8000, 0).with_columns(id=pl.format("row {}", pl.int_range(8000)))
+    rows.write_parquet(tmp_path / "rows.parquet")
+    seen = []
+    monkeypatch.setattr(fitting, "play_round", lambda _, source, *rest: seen.append(source))
+    model = network(epochs=1).fit_parquet(tmp_path, "y")
+    assert model.ensemble_.scouts.level_means.table.any()
+    place = model.ensemble_.inputs.layout["scouts"].stop - 1
+    assert len(seen) == 7
+    assert max(np.abs(source.x[:, place]).max() for source in seen) < 1e-9
+
+
+def test_chunks_shrink_where_categories_widen_the_inputs(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet_rows, "CHUNK_INPUTS", 100_000)
+    shops(6000, 0).write_parquet(tmp_path / "rows.parquet")
+    rows = parquet_rows.ParquetRows(tmp_path, "y", None, None, tmp_path, np.random.default_rng(0))
+    sample = rows.sample("auto")
+    assert len(sample.columns) == pytest.approx(100_000 / 130, rel=0.15)
+    assert len(sample.columns) + rows.n_piled == 6000
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fit_in_a_forked_process_is_refused_and_does_not_hang():
+    X, y = simulators.Econ().sample(60, random_state=0)
+    model = network(epochs=1, features="plain").fit(X, y)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert_array_equal(pool.apply_async(model.predict, [X]).get(60), model.predict(X))
+        with pytest.raises(RuntimeError, match="spawn"):
+            pool.apply_async(model.fit, [X, y]).get(60)
 
 
 def test_a_category_with_very_many_levels():

@@ -214,5 +214,5 @@ def test_bad_input_names_its_cause(X, kind, message):
 
 def test_too_many_levels_are_refused(monkeypatch):
     monkeypatch.setattr(module, "MAX_LEVELS", 2)
-    with pytest.raises(ValueError, match="'x0': It has 3 categories; the limit is 2"):
+    with pytest.raises(ValueError, match="'x0': It has at least 3 categories; the limit is 2"):
         Schema.infer([["a"], ["b"], ["c"]])

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -14,7 +14,7 @@ import polars as pl
 
 from condflow.cli.options import Names, Reading
 from condflow.cli.reader import Reader, kind_of
-from condflow.cli.sources import Batch, Source, open_source
+from condflow.cli.sources import Batch, Source, open_source, read_again
 from condflow.cli.spelling import Cells
 from condflow.cli.terminal import count, note, progress
 from condflow.estimators.base import DensityEstimator, load
@@ -187,11 +187,12 @@ class Features:
                 f"{count(len(names), 'column')}, or name them {listing(names, 3)}."
             )
         self.columns = source.columns if by_position else find_columns(names, source)
+        self.kinds = {at: c.kind for at, c in zip(self.columns, self.schema.columns, strict=True)}
 
     def read(self, batch: Batch) -> pl.DataFrame:
         fitted = dict(zip(self.columns, self.schema.columns, strict=True))
-        kinds = {at: column.kind for at, column in fitted.items()}
-        columns = self.reader.read(batch, kinds, {at: column.zone for at, column in fitted.items()})
+        zones = {at: column.zone for at, column in fitted.items()}
+        columns = self.reader.read(batch, self.kinds, zones)
         X = pl.DataFrame([columns[at].alias(column.name) for at, column in fitted.items()])
         if categories := tuple(c for c in self.schema.columns if c.kind == "category"):
             self.unseen.update(Schema(categories, True).count_unseen(X))
@@ -230,9 +231,12 @@ def open_features(
     columns = model.schema_.columns
     if any({"Total", "total", "TOTAL"}.intersection(column.levels) for column in columns):
         reading = replace(reading, keep_totals=True)
-    with open_source(path, reading, [*(column.name for column in columns), *more]) as source:
+    wanted = [*(column.name for column in columns), *more]
+    with open_source(path, reading, wanted) as source:
         features = Features(model, source, reading)
-        yield features
+        with closing(read_again(path, reading, wanted, features.columns)) as again:
+            features.reader.look_ahead(again, features.kinds)
+            yield features
         features.report_unseen()
 
 

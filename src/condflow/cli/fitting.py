@@ -41,6 +41,7 @@ def fit(
     training = read_training(file, reading, roles, can_sample=hasattr(kind, "fit_parquet"))
     data = training.data
     model, schema = _build(kind, settings, data), Schema.infer(data.X)
+    model._check_rows(len(data) if data.weights is None else np.count_nonzero(data.weights))
     record: dict[str, Any] = {
         "rows": len(data),
         "columns": summary.describe_columns(schema, data, training.others),

@@ -10,7 +10,7 @@ import polars as pl
 
 from condflow.cli.datasets import load_model, mentioned, open_features, resolve
 from condflow.cli.options import Names, Reading
-from condflow.cli.sinks import check_output, write_frames
+from condflow.cli.sinks import check_output, check_sheet, write_frames
 from condflow.cli.terminal import count, note, progress
 from condflow.estimators.answers import Answers, answer, check_kept
 from condflow.estimators.base import DensityEstimator
@@ -66,7 +66,7 @@ def sample(
                 yield _beside({name: series[start + row] for name, series in kept.items()}, columns)
             done += len(X)
 
-    _stream(work, path, file, output, keep, as_json, reading)
+    _stream(work, path, file, output, keep, as_json, reading, draws)
 
 
 def _beside(kept: dict[str, pl.Series], columns: dict[str, np.ndarray]) -> pl.DataFrame:
@@ -82,6 +82,7 @@ def _stream(
     keep: Names,
     as_json: bool,
     reading: Reading,
+    results_per_row: int = 1,
 ) -> None:
     check_output(output, path, file)
     model, n_rows = load_model(path), 0
@@ -91,6 +92,8 @@ def _stream(
     ):
         source = features.reader.source
         kept = resolve(keep, source)
+        if output and output.suffix.lower() == ".xlsx":
+            check_sheet((source.n_rows or 0) * results_per_row, len(kept))
 
         def batches() -> Batches:
             nonlocal n_rows
@@ -115,6 +118,10 @@ def _on_cluster(
     except ImportError:
         raise ValueError("--scheduler needs Dask: install condflow with its dask extra.") from None
 
+    if address.startswith(("http://", "https://")):
+        raise ValueError(
+            f"{address} looks like the dashboard. The scheduler's address is like tcp://host:8786."
+        )
     with Client(address, timeout=CONNECT_SECONDS, set_as_default=False) as client:
         if not client.nthreads():
             note("The cluster has no worker yet. Waiting for one.")

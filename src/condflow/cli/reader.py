@@ -1,7 +1,7 @@
 """Batches of cells as typed columns: finding each column's kind, and reading it as that kind."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import polars as pl
@@ -46,14 +46,15 @@ class Reader:
         missing = frozenset(text.strip() for text in self.reading.missing or ())
         return {name: replace(cells, missing=missing) for name, cells in batch.items()}
 
-    def read(
-        self,
-        batch: Batch,
-        kinds: Mapping[str, str],
-        zones: Mapping[str, str | None] | None = None,
-        hints: Mapping[str, str] | None = None,
-    ) -> dict[str, pl.Series]:
-        """All columns show how they are spelled before any doubt is settled."""
+    def look_ahead(self, batches: Iterator[Batch], kinds: Mapping[str, str]) -> None:
+        """Lets a doubt be settled by later rows, which `batches` reads if one arises."""
+        steps = (self._observe(self.prepare(batch), kinds) for batch in batches)
+        self.marks.ahead = self.orders.ahead = steps
+
+    def _observe(
+        self, batch: Batch, kinds: Mapping[str, str]
+    ) -> tuple[dict[str, pl.Series], dict[str, Numerals | Dates]]:
+        """The columns of plain numbers, and those whose spelling matters."""
         spelled: dict[str, Numerals | Dates] = {}
         columns = {}
         for name, kind in kinds.items():
@@ -65,7 +66,17 @@ class Reader:
             elif kind == "date" and not _native(batch[name], kind):
                 spelled[name] = Dates(batch[name])
                 spelled[name].observe(self.orders)
+        return columns, spelled
 
+    def read(
+        self,
+        batch: Batch,
+        kinds: Mapping[str, str],
+        zones: Mapping[str, str | None] | None = None,
+        hints: Mapping[str, str] | None = None,
+    ) -> dict[str, pl.Series]:
+        """All columns show how they are spelled before any doubt is settled."""
+        columns, spelled = self._observe(batch, kinds)
         for name, kind in kinds.items():
             if name in columns:
                 continue

@@ -128,6 +128,14 @@ def _parquet(frames: Iterable[pl.DataFrame], whole: Path) -> None:
         raise OSError(f"Cannot write the Parquet file: {error}") from None
 
 
+def check_sheet(n_rows: int, n_columns: int) -> None:
+    if n_rows >= SHEET_ROWS or n_columns > SHEET_COLUMNS:
+        raise ValueError(
+            f"A sheet holds {SHEET_ROWS:,} rows and {SHEET_COLUMNS:,} columns, and the results do "
+            "not fit. Write .csv or .parquet."
+        )
+
+
 def _workbook(frames: Iterable[pl.DataFrame], whole: Path) -> None:
     from xlsxwriter import Workbook
 
@@ -143,11 +151,7 @@ def _workbook(frames: Iterable[pl.DataFrame], whole: Path) -> None:
         sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
         sheet.freeze_panes(1, 0)
         for frame in frames:
-            if number + frame.height > SHEET_ROWS or frame.width > SHEET_COLUMNS:
-                raise ValueError(
-                    f"A sheet holds {SHEET_ROWS:,} rows and {SHEET_COLUMNS:,} columns, and the "
-                    "results do not fit. Write .csv or .parquet."
-                )
+            check_sheet(number - 1 + frame.height, frame.width)
             if number == 1:
                 sheet.write_row(0, 0, frame.columns)
             for row in pl.DataFrame([_for_sheet(series) for series in frame]).iter_rows():

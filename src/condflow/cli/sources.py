@@ -7,8 +7,8 @@ import re
 import sys
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, redirect_stderr
 from dataclasses import dataclass, field
 from itertools import chain, compress, islice, repeat
 from operator import itemgetter
@@ -22,7 +22,6 @@ import python_calamine as calamine
 from condflow.cli.options import Reading
 from condflow.cli.spelling import Cells
 from condflow.cli.terminal import count, note
-from condflow.tables.schema import MAX_COLUMNS
 from condflow.tables.values import Matcher, fold, listing
 
 BATCH_CELLS = 400_000
@@ -59,14 +58,14 @@ def open_source(path: Path, reading: Reading, wanted: Sequence[str]) -> Iterator
     name = "standard input" if piped else str(path)
     try:
         with ExitStack() as stack:
-            if path.is_dir() and (parts := sorted(path.rglob("*.parquet"))):
-                yield _parquet(name, parts)
+            if path.is_dir() and not piped:
+                yield _parquet(name, path)
                 return
             file: Any = sys.stdin.buffer if piped else stack.enter_context(path.open("rb"))
             file = file if hasattr(file, "peek") else io.BufferedReader(file)
             on_disk, magic = path.is_file() and not piped, file.peek(4)[:4]
             if magic == b"PAR1":
-                yield _parquet(name, [path] if on_disk else file.read())
+                yield _parquet(name, path if on_disk else file.read())
             elif magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
                 yield _workbook(name, io.BytesIO(file.read()), reading, wanted)
             else:
@@ -85,36 +84,45 @@ def open_source(path: Path, reading: Reading, wanted: Sequence[str]) -> Iterator
         raise ValueError(f"{name} is damaged, or not a table: {error}") from None
 
 
+def read_again(
+    path: Path, reading: Reading, wanted: Sequence[str], names: Sequence[str]
+) -> Generator[Batch]:
+    """These columns once more, without the messages. A pipe has no second time, and gives none."""
+
+    def batches() -> Generator[Batch]:
+        if str(path) != "-" and (path.is_file() or path.is_dir()):
+            with open_source(path, reading, wanted) as source:
+                yield from source.batches(names)
+
+    with closing(batches()) as loud:
+        while True:
+            with redirect_stderr(io.StringIO()):
+                batch = next(loud, None)
+            if batch is None:
+                return
+            yield batch
+
+
 def _batch_rows(width: int) -> int:
     """Wide tables get more cells, since each column of a batch has a fixed cost."""
     return max(HEAD_ROWS, BATCH_CELLS // min(width, 200 + width // 10))
 
 
-def _parquet(name: str, files: list[Path] | bytes) -> Source:
-    frame = pl.scan_parquet(files, glob=False)
+def _parquet(name: str, stored: Path | bytes) -> Source:
+    from condflow.tables.parquet_files import ParquetFiles
 
-    def collect(query: pl.LazyFrame) -> pl.DataFrame:
-        try:
-            return query.collect()
-        except pl.exceptions.PolarsError as error:
-            raise ValueError(f"{name} is damaged, or its parts differ: {error}") from None
-
-    columns, n_rows = collect(frame.head(0)).columns, collect(frame.select(pl.len())).item()
-    if not n_rows:
+    files, done = ParquetFiles(stored), 0
+    if not (n_rows := files.n_rows):
         raise ValueError(f"{name} has no rows.")
-    done = 0
 
     def batches(names: Sequence[str]) -> Iterator[Batch]:
         nonlocal done
         done = 0
-        chosen = frame.select(pl.nth([columns.index(column) for column in names]))
-        while done < n_rows:
-            part = collect(chosen.slice(done, _batch_rows(len(names))))
-            rows = np.arange(done, done + len(part)) + 1
-            done += len(part)
+        for part in files.batches(names, _batch_rows(len(names))):
+            rows = np.arange(done, done := done + len(part)) + 1
             yield {series.name: Cells(series.name, rows, series) for series in part}
 
-    return Source(name, columns, batches, n_rows=n_rows, progress=lambda: done / n_rows)
+    return Source(name, files.columns, batches, n_rows=n_rows, progress=lambda: done / n_rows)
 
 
 def _text(name: str, lines: Iterator[str], reading: Reading, wanted: Sequence[str]) -> Source:
@@ -220,8 +228,6 @@ def _table(
         raise ValueError(
             f"{name} has no column names in row {at + 1}. Add them, or set --header-row."
         )
-    if len(header) > MAX_COLUMNS + 1_000:
-        raise ValueError(f"{name} has {len(header):,} columns; the limit is {MAX_COLUMNS:,}.")
     if not reading.header_row and any("".join(row).strip() for row in head[:at]):
         note(f"The column names are in row {at + 1}; the text above them was left out.")
     named = max(j for j, cell in enumerate(header) if cell) + 1

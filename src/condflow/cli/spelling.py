@@ -1,6 +1,7 @@
 """Text to numbers and dates, in the ways that people write them. Doubt is refused."""
 
 import calendar
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NoReturn, Self
@@ -102,6 +103,9 @@ class Convention:
     remembered: str | None = None
     shown: dict[str, set[str]] = field(default_factory=dict)
     assumed: dict[str, str] = field(default_factory=dict)
+    ahead: Iterator[object] = field(
+        default_factory=lambda: iter(())
+    )  # each step observes more rows
 
     def observe(self, cells: Cells, proofs: dict[str, pl.Series]) -> None:
         for choice, where in proofs.items():
@@ -115,6 +119,8 @@ class Convention:
         return self.stated or _only(set().union(*self.shown.values(), self.assumed.values()))
 
     def settle(self, cells: Cells, doubtful: pl.Series, usual: str | None) -> str:
+        while not self.stated and cells.name not in self.shown and next(self.ahead, None):
+            pass
         own = self.shown.get(cells.name)
         choice = self.stated or (_only(own) if own else self.of_file)
         if not choice and not self.shown:

@@ -13,6 +13,7 @@ from condflow.cli.options import Reading, Roles
 from condflow.cli.reader import Reader, kind_of, merge_cases, remark_on_numbers, why_useless
 from condflow.cli.sources import TOTALS_LEFT_OUT, open_source
 from condflow.cli.terminal import count, note
+from condflow.tables.schema import check_width
 
 AS_CATEGORIES = "read the column with --categorical, "
 
@@ -60,6 +61,7 @@ def read_training(path: Path, reading: Reading, roles: Roles, can_sample: bool =
         others = dict.fromkeys(targets, "target") | dict.fromkeys(dropped, "left out: as asked")
         others |= {at: role for role, at in special.items() if role != "time" and at not in chosen}
         features = [name for name in chosen or source.columns if name not in others]
+        check_width(len(features))
         wanted = [*targets, *features, *special.values()]
         sampled = datasets.is_large(source, wanted)
         if sampled and (roles.time or roles.group or not can_sample):

@@ -1,14 +1,17 @@
 """Tables of answers, such as means and quantiles: for rows at hand, or for a Dask data frame."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 import numpy as np
 
 from condflow.densities.distribution import Distribution
+from condflow.densities.queries import numbers
 from condflow.estimators.base import predict_dist
 from condflow.numerics.arrays import Floats
+from condflow.tables.values import fold
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +35,8 @@ class Answers:
     tail: Literal["lower", "upper"] | None = None
 
     def __post_init__(self) -> None:
+        for name in (field.name for field in fields(self) if field.default == ()):
+            object.__setattr__(self, name, tuple(numbers(getattr(self, name), name).ravel()))
         risks = [*self.value_at_risk, *self.expected_shortfall]
         levels = [*self.quantiles, *self.intervals, *risks]
         for level in levels:
@@ -99,7 +104,15 @@ def predict_partitions(model: Any, frame: Any, *, keep: Sequence[str] = (), **an
     """
     import dask
 
-    asked = Answers(**answers)
+    if not dask.is_dask_collection(frame):
+        raise TypeError(
+            f"predict_partitions needs a Dask data frame, not a {type(frame).__name__}. "
+            "For a table in memory, use model.predict_dist(X)."
+        )
+    asked, keep = Answers(**answers), [keep] if isinstance(keep, str) else keep
+    if absent := [name for name in keep if name not in frame.columns]:
+        raise ValueError(f"There is no column {absent[0]!r} to keep.")
+    model = deepcopy(model)  # it may be fitted again before the result is computed
     # One made-up row shows the result's columns, and that no column is missing.
     probe = frame._meta.reindex(range(1)) if hasattr(model, "schema_") else frame.head(1, -1)
     meta = _partition(probe, model, asked, keep, None).iloc[:0]
@@ -111,9 +124,18 @@ def predict_partitions(model: Any, frame: Any, *, keep: Sequence[str] = (), **an
     return frame.map_partitions(_partition, shared, asked, tuple(keep), meta, meta=meta)
 
 
+def _features(part: Any, model: Any, keep: Sequence[str]) -> Any:
+    """Without the kept columns that the model was not fitted on."""
+    if (names := getattr(model, "feature_names_in_", None)) is not None:
+        fitted = {fold(name) for name in names}
+        return part.drop(columns=[name for name in keep if fold(str(name)) not in fitted])
+    extra = part.shape[1] > getattr(model, "n_features_in_", np.inf)
+    return part.drop(columns=list(keep)) if extra else part
+
+
 def _partition(part: Any, model: Any, asked: Answers, keep: Sequence[str], empty: Any) -> Any:
     if not len(part):
         return empty
-    columns = answer(model, part, asked)
+    columns = answer(model, _features(part, model, keep), asked)
     check_kept(keep, list(columns))
     return part[list(keep)].assign(**columns)

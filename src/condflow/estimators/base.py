@@ -49,6 +49,9 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
     def _floats_per_row(self) -> int:
         """About how many numbers the density of one row holds, which sets the size of a chunk."""
 
+    def _check_rows(self, count: int) -> None:
+        """Refuse this many training rows with any weight, if they are past a limit."""
+
     def fit(
         self,
         X: Any,
@@ -72,6 +75,7 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
         outcomes = read_outcomes(y, len(columns), y_upper=y_upper, sample_weight=sample_weight)
         if (np.isinf([outcomes.y, outcomes.y_upper]).all(axis=1)).any():
             raise ValueError("Every row is censored on the same side, so no scale can be learned.")
+        self._check_rows(int(np.count_nonzero(outcomes.weights)))
         outcomes = pull_in_strays(outcomes)
         space = TargetSpace.fit(self.target, outcomes)
         train = Examples.of(columns, outcomes, space, read_groups(groups, len(columns)))

@@ -50,13 +50,14 @@ class KernelEstimator(UncensoredEstimator):
     @abstractmethod
     def _kernels(self, train: Points, validation: Points | None) -> Kernels: ...
 
-    def _fit(self, train: Examples, validation: Examples | None) -> None:
-        name = type(self).__name__
-        if len(train) > self._max_rows:
+    def _check_rows(self, count: int) -> None:
+        if count > self._max_rows:
             raise ValueError(
-                f"{name} takes at most {MAX_ROWS:,} rows, not {len(train):,}, since each "
+                f"{type(self).__name__} takes at most {MAX_ROWS:,} rows, not {count:,}, since each "
                 "prediction visits them all. Use a sample of them, or a network."
             )
+
+    def _fit(self, train: Examples, validation: Examples | None) -> None:
         standardizer = Standardizer.fit(self.schema_, train, self.compress)
         held_out = None if validation is None else standardizer.points(validation)
         self.kernels_ = self._kernels(standardizer.points(train), held_out)

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self
@@ -22,7 +23,7 @@ from condflow.tables.strays import pull_in_strays
 from condflow.tables.target import TargetSpace
 
 if TYPE_CHECKING:
-    from condflow.tables.parquet import Paths
+    from condflow.tables.parquet_files import Paths
 
 Noise = float | str | tuple[float, float]
 
@@ -94,10 +95,10 @@ class NetworkEstimator(DensityEstimator):
         A sample makes the automatic choices, and the networks then train on through the other
         rows. These wait in the temporary folder, at 8 bytes a cell.
         """
-        from condflow.tables.parquet import ParquetRows
+        from condflow.tables.parquet_rows import ParquetRows
 
         check_settings(self.get_params(deep=False))
-        if not (is_auto(self.cv) or isinstance(self.cv, int)):
+        if not (is_auto(self.cv) or isinstance(self.cv, Integral)):
             raise ValueError("fit_parquet shuffles the rows, so cv must be 'auto' or a number.")
         with TemporaryDirectory(prefix="condflow-") as scratch:
             rows = ParquetRows(paths, target, features, weight, Path(scratch), self._rng())

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,17 @@ from condflow.neural.network import Network
 _one_at_a_time = threading.Lock()
 
 
+@cache
+def _first_process() -> int:
+    return os.getpid()
+
+
 def on_accelerator() -> bool:
+    if _first_process() != os.getpid():  # or it would wait for ever
+        raise RuntimeError(
+            "JAX's threads do not survive a fork, and this process was forked from one that had "
+            'trained a network. Start workers with multiprocessing.get_context("spawn"), or joblib.'
+        )
     return jax.default_backend() != "cpu"
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from condflow.neural.ensemble import Ensemble, Outcome, Progress
 from condflow.neural.folds import Fold, Indices, random_folds, stated_folds
 from condflow.neural.heads import Head
 from condflow.neural.inputs import Inputs
+from condflow.neural.levels import Effects, LevelMeans
 from condflow.neural.members import Member
 from condflow.neural.network import Network
 from condflow.neural.plan import Plan
@@ -55,7 +56,7 @@ class Fitting:
     def run(self, stream: Stream | None) -> Fitted:
         plan, stated = self.plan, stated_folds(self.cv, self.train, self.rng)
         folds = self._member_folds(stated)
-        self._prepare(stated)
+        self._prepare(stated, stream)
         self.network = Network(self.inputs.width, plan.hidden_sizes, plan.activation, self.head)
         self.schedule = plan.schedule(max(len(fold.train) for fold in folds))
 
@@ -111,7 +112,7 @@ class Fitting:
         # From the end, since a time series' last splits have the most rows.
         return [folds[index % len(folds)] for index in range(-count, 0)]
 
-    def _prepare(self, stated: list[Fold] | None) -> None:
+    def _prepare(self, stated: list[Fold] | None, stream: Stream | None) -> None:
         train, validation = self.train, self.validation
         encoder = Encoder.fit(self.schema, train.columns, train.weights)
         reads = {kind for recipe in self.plan.recipes for kind in recipe.reads}
@@ -121,22 +122,43 @@ class Fitting:
             n_scouts = Scouts.count(encoder, self.head.n_targets)
             self.inputs = Inputs.rich(encoder, train.columns, n_scouts)
         self.scouts, x = None, self.inputs.transform(train.columns, None)
+        self.stream_means: list[LevelMeans] = []
         if "scouts" in reads:
+            encoded = x[:, 1 : 1 + encoder.width]
             n_folds = MIN_FOLDS * (2 if len(train) < SMALL_TABLE else 1)
             self.scouts, x[:, self.inputs.layout["scouts"]] = Scouts.fit(
                 encoder,
-                x[:, 1 : 1 + encoder.width],
+                encoded,
                 train,
                 stated or random_folds(train, n_folds, self.rng),
                 self.plan.effort.n_trees,
                 int(self.rng.integers(2**63)),
                 self.parallel,
+                self._tally(stream, encoded) if stream and len(encoder.categories) else 0.0,
             )
         if validation is None:
             self.table = Table.of(x, [train])
         else:
             held = self.inputs.transform(validation.columns, self.scouts)
             self.table = Table.of(np.vstack([x, held]), [train, validation])
+
+    def _tally(self, stream: Stream, encoded: np.ndarray) -> Floats:
+        """The levels' tally of the stream. Each of its folds gets means that owe nothing to it."""
+        encoder, train = self.inputs.encoder, self.train
+        levels, dense = encoder.levels(train.columns), encoded[:, : encoder.n_dense]
+        effects = Effects(encoder, levels, dense, train.points, train.weights)
+        tallies = effects.tallies(stream)
+        self.stream_means = [effects.means(tallies.sum(axis=0) - own) for own in tallies]
+        return tallies.sum(axis=0)
+
+    def _stream_table(self, chunk: Examples, scouts: Scouts | None) -> Table:
+        if not (scouts and self.stream_means):
+            return Table.of(self.inputs.transform(chunk.columns, scouts), [chunk])
+        x = np.empty((len(chunk), self.inputs.width), np.float32)
+        for fold, means in enumerate(self.stream_means):
+            rows = slice(fold, None, len(self.stream_means))
+            x[rows] = self.inputs.transform(chunk.columns[rows], replace(scouts, level_means=means))
+        return Table.of(x, [chunk])
 
     def _relevant(self, rows: Indices) -> NDArray[np.bool_]:
         numbers = self.table.x[:, self.inputs.layout["numbers"]]
@@ -204,7 +226,7 @@ class Fitting:
         for chunk in chunks:
             if not (entrants := [entrant for entrant in entrants if entrant.running]):
                 break
-            source = Table.of(self.inputs.transform(chunk.columns, scouts), [chunk])
+            source = self._stream_table(chunk, scouts)
             for entrant in entrants:
                 for member in entrant.members:
                     member.feeder.turn_to(np.arange(len(chunk)))

@@ -16,7 +16,7 @@ from condflow.tables.encoding import Encoder
 
 KINDS = ("numbers", "codes", "contrasts", "ramps", "scouts")
 MIN_RICH_WIDTH = 96
-BLOCK = 16_384  # rows transformed at once
+BLOCK_ROWS, BLOCK_INPUTS = 16_384, 2**22  # transformed at once: the lesser
 
 
 def padded(width: int) -> int:
@@ -83,5 +83,5 @@ class Inputs:
             if scouts:
                 block[:, layout["scouts"]] = scouts.predict(self.encoder, columns[rows], encoded)
 
-        spread(fill, slices(len(columns), BLOCK))
+        spread(fill, slices(len(columns), min(BLOCK_ROWS, BLOCK_INPUTS // self.width)))
         return x

@@ -1,7 +1,8 @@
 """The targets' mean at each level of each category."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,12 +11,16 @@ from threadpoolctl import threadpool_limits
 from condflow.neural.folds import Indices
 from condflow.neural.forest import exactly_summable
 from condflow.numerics.arrays import Floats
+from condflow.numerics.parallel import slices
 from condflow.records import record
 from condflow.tables.encoding import MAX_INDICATORS, Encoder
+from condflow.tables.examples import Examples, Stream
 
 PRIOR_ROWS = 5.0  # a level's mean is shrunk as if it had this many more rows at the overall mean
 PRIOR_LIMITS = 0.05, 50.0  # of that number, where it is estimated
 BOOSTED_ROWS = 50_000
+STREAM_FOLDS = 5  # row i of each chunk is in fold i % 5
+BLOCK = 2**22  # inputs encoded at once
 
 
 def has_many_levels(encoder: Encoder) -> NDArray[np.bool_]:
@@ -28,52 +33,97 @@ def has_many_levels(encoder: Encoder) -> NDArray[np.bool_]:
 class LevelMeans:
     table: Floats  # (levels + 1, d); the last row, of zeros, serves the level -1
 
-    @classmethod
-    def fit(
-        cls, encoder: Encoder, levels: Indices, dense: np.ndarray, y: Floats, weights: Floats
-    ) -> Self:
-        """Among many levels each has few rows, whose other features would drown its effect.
-
-        There, the means are those of what the other features leave unexplained.
-        """
-        many, table = has_many_levels(encoder), np.zeros((len(encoder.indicator_of), y.shape[1]))
-        for target, values in zip(table.T, y.T, strict=True):
-            for column in levels.T[~many]:
-                _fill(target, column, values, weights, PRIOR_ROWS)
-            if many.any():
-                others = np.hstack([dense, target[levels[:, ~many]]], dtype=np.float32)
-                residuals = _unexplained(others, values, weights)
-                for column in levels.T[many]:
-                    _fill(target, column, residuals, weights, None)
-        return cls(table)
-
     def predict(self, x: np.ndarray) -> Floats:
         return self.table[x].reshape(len(x), -1)
 
 
-def _fill(means: Floats, levels: Indices, y: Floats, weights: Floats, prior: float | None) -> None:
-    """Sets one category's shrunken means. Without a `prior`, the data tell how far to shrink."""
-    centred, known = y - np.average(y, weights=weights), levels >= 0
-    if not known.any():
-        return
-    first, terms = levels[known].min(), (weights * centred)[known]
-    own, weights = levels[known] - first, weights[known]
-    sums, sizes = np.bincount(own, terms), np.bincount(own, weights)
-    if prior is None:
-        # The covariance of two rows of one level is the variance of the levels' effects.
-        pairs = sizes @ sizes - weights @ weights
-        between = (sums @ sums - terms @ terms) / pairs if pairs > 1e-6 else 0.0
-        variance = terms @ centred[known] / weights.sum()
-        prior = np.clip(variance / between - 1 if between > 0 else np.inf, *PRIOR_LIMITS)
-    means[first : first + len(sums)] = sums / (sizes + prior)
+class Effects:
+    """What some rows tell of each level. A tally (levels + 1, d + 1) has sums, then weights.
+
+    Among many levels each has few rows, whose other features would drown its effect. There, the
+    sums are of what the other features leave unexplained.
+    """
+
+    def __init__(
+        self, encoder: Encoder, levels: Indices, dense: np.ndarray, y: Floats, weights: Floats
+    ) -> None:
+        self.encoder, self.many = encoder, has_many_levels(encoder)
+        self.centre = np.average(y, axis=0, weights=weights)
+        self.priors = np.full((len(encoder.indicator_of), y.shape[1]), PRIOR_ROWS)
+        self.own = self._sum(levels[:, ~self.many], y - self.centre, weights)
+        if not self.many.any():
+            return
+        self.few = self.means().table
+        self.explained = [
+            _boosted(self._others(levels, dense, j), y[:, j], weights) for j in range(y.shape[1])
+        ]
+        residuals = self._residuals(levels, dense, y)
+        self.offset = np.average(residuals, axis=0, weights=weights)
+        residuals -= self.offset
+        self.own = self.own + self._sum(levels[:, self.many], residuals, weights)
+        spans = np.array(list(pairwise([*encoder.first_level, len(self.own) - 1])))
+        for column, (first, end) in zip(levels.T[self.many], spans[self.many], strict=True):
+            known = column >= 0
+            self.priors[first:end] = _prior(self.own[first:end], residuals[known], weights[known])
+
+    def means(self, more: Floats | float = 0.0) -> LevelMeans:
+        """Of these rows, and of those in the tally `more`."""
+        tally = self.own + more
+        return LevelMeans(tally[:, :-1] / (tally[:, -1:] + self.priors))
+
+    def tallies(self, stream: Stream) -> Floats:
+        """One for each fold of the stream."""
+        tallies = np.zeros((STREAM_FOLDS, *self.own.shape))
+        for chunk in stream.chunks():
+            for fold, tally in enumerate(tallies):
+                tally += self._tally(chunk, slice(fold, None, STREAM_FOLDS))
+        return tallies
+
+    def _tally(self, chunk: Examples, rows: slice) -> Floats:
+        encoder, columns = self.encoder, chunk.columns[rows]
+        levels, y, weights = encoder.levels(columns), chunk.points[rows], chunk.weights[rows]
+        tally = self._sum(levels[:, ~self.many], y - self.centre, weights)
+        if not (self.many.any() and len(y)):
+            return tally
+        blocks = slices(len(y), BLOCK // max(encoder.width, 1))
+        dense = np.vstack(
+            [encoder.transform(columns[at])[:, : encoder.n_dense].copy() for at in blocks]
+        )
+        residuals = self._residuals(levels, dense, y) - self.offset
+        return tally + self._sum(levels[:, self.many], residuals, weights)
+
+    def _sum(self, levels: Indices, values: Floats, weights: Floats) -> Floats:
+        rows, slots = np.nonzero(levels >= 0)
+        terms = np.column_stack([values * weights[:, None], weights]).T
+        size = len(self.encoder.indicator_of)
+        return np.column_stack([np.bincount(levels[rows, slots], own[rows], size) for own in terms])
+
+    def _others(self, levels: Indices, dense: np.ndarray, target: int) -> np.ndarray:
+        return np.hstack([dense, self.few[levels[:, ~self.many], target]], dtype=np.float32)
+
+    def _residuals(self, levels: Indices, dense: np.ndarray, y: Floats) -> Floats:
+        guesses = [guess(self._others(levels, dense, j)) for j, guess in enumerate(self.explained)]
+        return y - np.column_stack(guesses)
 
 
-def _unexplained(x: np.ndarray, y: Floats, weights: Floats) -> Floats:
-    """The residuals of a few boosted trees, too small to learn single rows."""
+def _prior(tally: Floats, residuals: Floats, weights: Floats) -> Floats:
+    """How far to shrink one category's means, for each target."""
+    sums, sizes = tally[:, :-1], tally[:, -1]
+    if (pairs := sizes @ sizes - weights @ weights) < 1e-6:
+        return np.full(sums.shape[1], PRIOR_LIMITS[1])
+    # The covariance of two rows of one level is the variance of the levels' effects.
+    between = ((sums**2).sum(axis=0) - weights**2 @ residuals**2) / pairs
+    variance = weights @ residuals**2 / weights.sum()
+    ratio = np.divide(variance, between, out=np.full_like(variance, np.inf), where=between > 0)
+    return np.clip(ratio - 1, *PRIOR_LIMITS)
+
+
+def _boosted(x: np.ndarray, y: Floats, weights: Floats) -> Callable[[np.ndarray], Floats]:
+    """The guess of a few boosted trees, too small to learn single rows."""
     from sklearn.ensemble import HistGradientBoostingRegressor
 
     if not x.shape[1] or len(x) < 2:
-        return y
+        return lambda x: np.zeros(len(x))
     trees = HistGradientBoostingRegressor(
         max_iter=40, learning_rate=0.2, max_leaf_nodes=15, early_stopping=False, random_state=0
     )
@@ -81,4 +131,9 @@ def _unexplained(x: np.ndarray, y: Floats, weights: Floats) -> Floats:
     # On one thread, so that the number of cores changes no split.
     with threadpool_limits(1, "openmp"):
         trees.fit(x[rows], exactly_summable(y[rows]), weights[rows])
-        return y - trees.predict(x)
+
+    def guess(x: np.ndarray) -> Floats:
+        with threadpool_limits(1, "openmp"):
+            return trees.predict(x)
+
+    return guess

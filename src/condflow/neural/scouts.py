@@ -9,7 +9,7 @@ from joblib import Parallel, delayed
 
 from condflow.neural.folds import Fold, Indices, holding_each_row_once
 from condflow.neural.forest import Forest
-from condflow.neural.levels import LevelMeans, has_many_levels
+from condflow.neural.levels import Effects, LevelMeans, has_many_levels
 from condflow.numerics.arrays import Floats
 from condflow.records import record
 from condflow.tables.encoding import Encoder
@@ -132,14 +132,18 @@ class Scouts:
         n_trees: int,
         seed: int,
         parallel: Parallel,
+        streamed: Floats | float = 0.0,
     ) -> tuple[Self, Floats]:
-        """The scouts of all rows, and outputs for those rows that are out of fold."""
+        """The scouts of all rows, and outputs for those rows that are out of fold.
+
+        `streamed` is the levels' tally of further rows.
+        """
         levels, y, weights = encoder.levels(train.columns), train.points, train.weights
         folds = holding_each_row_once(folds, train)
 
         def fit_means(rows: Indices, number: int) -> LevelMeans:
             dense = encoded[rows, : encoder.n_dense]
-            return LevelMeans.fit(encoder, levels[rows], dense, y[rows], weights[rows])
+            return Effects(encoder, levels[rows], dense, y[rows], weights[rows]).means(streamed)
 
         def fit_ridge(rows: Indices, number: int) -> Ridge:
             rows = rows[:: 1 + len(rows) // max(RIDGE_ROWS, 10 * encoder.width)]

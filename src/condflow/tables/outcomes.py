@@ -20,6 +20,10 @@ class Outcomes:
     y_upper: Floats  # (n, d)
     weights: Floats  # (n,)
     names: tuple[str, ...]
+    numbers: NDArray[np.intp] | None = None  # of the rows, if they were picked from a larger table
+
+    def number(self, row: int) -> int:
+        return row if self.numbers is None else self.numbers[row]
 
     def refuse(self, bad: NDArray[np.bool_], problem: str) -> None:
         """Raise an error that names the first of the `bad` cells, if there is one."""
@@ -28,7 +32,8 @@ class Outcomes:
             y, y_upper = self.y[row, column], self.y_upper[row, column]
             censored = not np.array_equal(y, y_upper, equal_nan=True)
             found = f"y = {y}, y_upper = {y_upper}" if censored else f"{y}"
-            raise ValueError(f"Target {self.names[column]!r} {problem} in row {row} ({found}).")
+            name = self.names[column]
+            raise ValueError(f"Target {name!r} {problem} in row {self.number(row)} ({found}).")
 
 
 def read_outcomes(

@@ -1,8 +1,8 @@
 """The feature columns that a model was fitted on, and how to read them from any table."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -16,6 +16,11 @@ from condflow.tables.cells import Cells, Coded, Numbers, Table, open_table, zone
 MAX_COLUMNS = 10_000
 MAX_LEVELS = 1_000_000
 UNSEEN = -1
+
+
+def check_width(n_features: int) -> None:
+    if n_features > MAX_COLUMNS:
+        raise ValueError(f"There are {n_features:,} feature columns; the limit is {MAX_COLUMNS:,}.")
 
 
 @record
@@ -46,9 +51,19 @@ class Column:
             return cls(name, kind, zone=keys.pop() if len(keys) == 1 else None)
         if kind != "category":
             return cls(name, kind)
-        if len(present) > MAX_LEVELS:
-            raise ValueError(f"It has {len(present):,} categories; the limit is {MAX_LEVELS:,}.")
-        return cls(name, kind, tuple(sorted(set(map(values.label, present.values())))))
+        return cls(name, kind)._with_levels(present.values())
+
+    def _with_levels(self, distinct: Collection[Any]) -> Self:
+        if len(distinct) > MAX_LEVELS:
+            raise ValueError(
+                f"It has at least {len(distinct):,} categories; the limit is {MAX_LEVELS:,}."
+            )
+        return replace(self, levels=tuple(sorted(set(map(values.label, distinct)))))
+
+    def with_levels(self, distinct: Iterable[Any]) -> Self:
+        """The category of these values, among which may be missing ones."""
+        with _blame(self.name):
+            return self._with_levels([value for value in distinct if not values.is_missing(value)])
 
     def read(self, cells: Cells) -> Floats:
         if isinstance(cells, Coded) and self.kind == "date":
@@ -89,8 +104,7 @@ class Schema:
     @classmethod
     def infer(cls, X: Any) -> Self:
         table = open_table(X)
-        if len(table.names) > MAX_COLUMNS:
-            raise ValueError(f"X has {len(table.names):,} columns; the limit is {MAX_COLUMNS:,}.")
+        check_width(len(table.names))
         if table.matrix is not None:
             return cls(tuple(Column(name, "number") for name in table.names), False)
         columns = []

@@ -30,8 +30,9 @@ def pull_in_strays(outcomes: Outcomes, warn: bool = True) -> Outcomes:
             moved = side * (top[gaps[0]] + ranges[gaps[0]])
             if warn:
                 warnings.warn(
-                    f"Target {name!r} is {column[rows[0]]:g} in row {rows[0]}, over {GAP} times "
-                    f"the range of the other rows away from them. It is fitted as {moved:g}"
+                    f"Target {name!r} is {column[rows[0]]:g} in row {outcomes.number(rows[0])}, "
+                    f"over {GAP} times the range of the other rows away from them. "
+                    f"It is fitted as {moved:g}"
                     + (f", as are {len(rows) - 1} more such rows." if len(rows) > 1 else "."),
                     stacklevel=3,
                 )

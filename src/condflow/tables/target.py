@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any, Literal, Self, TypeAlias
 
@@ -114,7 +114,7 @@ class TargetSpace:
             _refuse_censoring(outcomes.y, outcomes.y_upper)
         stated = _targets_of(setting, outcomes.names)
         columns = (
-            Outcomes(outcomes.y[:, [j]], outcomes.y_upper[:, [j]], outcomes.weights, (name,))
+            replace(outcomes, y=outcomes.y[:, [j]], y_upper=outcomes.y_upper[:, [j]], names=(name,))
             for j, name in enumerate(outcomes.names)
         )
         targets, axes = zip(*map(_fit_column, stated, columns), strict=True)

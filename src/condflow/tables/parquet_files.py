@@ -1,0 +1,162 @@
+"""Parquet files and folders as one table, read a batch at a time.
+
+PyArrow does the reading, since Polars holds a whole row group, which may be the whole file.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+import polars as pl
+import pyarrow as pa
+from pyarrow.parquet import ParquetFile
+
+BUFFER = 2**16  # bytes of each column
+NO_KEY = "__HIVE_DEFAULT_PARTITION__"
+UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
+
+Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
+
+
+class Part(NamedTuple):
+    source: Path | bytes
+    n_rows: int
+    types: dict[str, pl.DataType]
+    keys: dict[str, str | None]  # columns that the names of its folders give
+
+
+def _name(source: Path | bytes) -> str:
+    return str(source) if isinstance(source, Path) else "standard input"
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """With part 2 before part 10, and without what Spark, macOS and others hide by . or _."""
+
+    def hidden(file: Path) -> bool:
+        names = file.relative_to(folder).parts
+        return any(name[0] == "." or (name[0] == "_" and "=" not in name) for name in names)
+
+    def place(file: Path) -> list[str]:
+        return [re.sub(r"\d+", lambda digits: digits[0].zfill(40), name) for name in file.parts]
+
+    files = (file for file in folder.rglob("*.parquet") if not (hidden(file) or file.is_dir()))
+    return sorted(files, key=lambda file: (place(file), file))
+
+
+def _sources(paths: Paths | bytes) -> Iterator[tuple[Path | bytes, dict[str, str | None]]]:
+    """Each file and its key=value folders, except those that all the paths lie in."""
+    if isinstance(paths, bytes):
+        yield paths, {}
+        return
+    listed = [Path(paths)] if isinstance(paths, str | PathLike) else list(map(Path, paths))
+    if not listed:
+        raise ValueError("The list of Parquet files is empty.")
+    folders = [(path if path.is_dir() else path.parent).absolute() for path in listed]
+    shared = len(Path(os.path.commonpath(folders)).parts)
+    for path in listed:
+        if not (files := _files_in(path) if path.is_dir() else [path]):
+            raise ValueError(f"The folder {path} holds no .parquet file.")
+        for file in files:
+            pairs = (name.split("=", 1) for name in file.absolute().parts[shared:-1] if "=" in name)
+            yield file, {unquote(k): None if v == NO_KEY else unquote(v) for k, v in pairs}
+
+
+@contextmanager
+def _opened(source: Path | bytes) -> Iterator[ParquetFile]:
+    with source.open("rb") if isinstance(source, Path) else pa.BufferReader(source) as file:
+        try:
+            yield ParquetFile(file, buffer_size=BUFFER, pre_buffer=False)
+        except (pa.ArrowException, pl.exceptions.PolarsError, OSError) as error:
+            name = _name(source)
+            raise ValueError(f"{name} is damaged, or cannot be read as Parquet: {error}") from None
+
+
+def _family(dtype: pl.DataType) -> str:
+    """Types of one family can stand for each other."""
+    if dtype in (pl.String, pl.Categorical, pl.Enum):
+        return "text"
+    if dtype in (pl.Date, pl.Datetime):
+        return f"dates in {zone}" if (zone := getattr(dtype, "time_zone", None)) else "dates"
+    return "numbers" if dtype.is_numeric() else f"{dtype.base_type()} values"
+
+
+class ParquetFiles:
+    """Columns go by name. Only those that are read must be in every file."""
+
+    def __init__(self, paths: Paths | bytes) -> None:
+        self.parts: list[Part] = []
+        self.index: set[str] = set()  # the columns that pandas reads back as an index
+        schema, types = None, {}
+        for source, keys in _sources(paths):
+            with _opened(source) as file:
+                if schema is None or not schema.equals(file.schema_arrow, check_metadata=True):
+                    schema = file.schema_arrow
+                    types = dict(pl.Schema(schema))
+                    stored = (schema.pandas_metadata or {}).get("index_columns", ())
+                    self.index |= {name for name in stored if isinstance(name, str)}
+                self.parts.append(Part(source, file.metadata.num_rows, types, keys))
+        self.n_rows = sum(part.n_rows for part in self.parts)
+        self.parts = [part for part in self.parts if part.n_rows] or self.parts
+        self._layouts = list({(id(p.types), *p.keys): p for p in self.parts}.values())
+        self.columns = [
+            name
+            for name in dict.fromkeys(n for p in self._layouts for n in (*p.types, *p.keys))
+            if not UNNAMED_INDEX.fullmatch(name) or all(name in p.types for p in self._layouts)
+        ]
+
+    def _common_type(self, name: str) -> pl.DataType:
+        for part in self._layouts:
+            if name not in part.types and name not in part.keys:
+                raise ValueError(f"{_name(part.source)} has no column {name!r}, unlike the others.")
+        types = list(dict.fromkeys(part.types.get(name, pl.String()) for part in self._layouts))
+        # Numbers yield, since that is the type that an empty column usually gets.
+        leading = min(types, key=lambda dtype: (dtype == pl.Null, dtype.is_numeric()))
+        alike = [dtype for dtype in types if _family(dtype) == _family(leading)]
+        if len(alike) == 1:
+            return leading
+        if _family(leading) == "text":
+            return pl.Categorical()
+        empty = [pl.DataFrame(schema={"": dtype}) for dtype in alike]
+        return pl.concat(empty, how="vertical_relaxed").dtypes[0]
+
+    def batches(self, names: Sequence[str], size: int) -> Iterator[pl.DataFrame]:
+        """These columns, in order, `size` rows at a time."""
+        types = {name: self._common_type(name) for name in names}
+        waiting: list[pl.DataFrame] = []
+        n_waiting = 0
+        for frame in (frame for part in self.parts for frame in _frames(part, types, size)):
+            waiting.append(frame)
+            if (n_waiting := n_waiting + len(frame)) >= size:
+                joined = pl.concat(waiting)
+                yield joined[:size].rechunk()
+                waiting, n_waiting = [joined[size:]], n_waiting - size
+        if n_waiting:
+            yield pl.concat(waiting, rechunk=True)
+
+
+def _frames(part: Part, types: dict[str, pl.DataType], size: int) -> Iterator[pl.DataFrame]:
+    def as_common(series: pl.Series) -> pl.Series:
+        dtype = types[series.name]
+        if series.dtype == dtype:
+            return series
+        if series.null_count() == len(series):
+            return pl.Series(series.name, dtype=dtype).clear(len(series))
+        if _family(series.dtype) != _family(dtype):
+            raise ValueError(
+                f"Column {series.name!r} holds {_family(series.dtype)} in {_name(part.source)}, "
+                f"but {_family(dtype)} in another file."
+            )
+        return series.cast(dtype)
+
+    with _opened(part.source) as file:
+        for batch in file.iter_batches(size, columns=[n for n in types if n in part.types]):
+            columns = pl.DataFrame(batch).to_dict()
+            for name in types.keys() - columns.keys():
+                key = pl.repeat(part.keys[name], len(batch), dtype=pl.String, eager=True)
+                columns[name] = key.alias(name)
+            yield pl.DataFrame([as_common(columns[name]) for name in types])
