@@ -11,11 +11,12 @@ from condflow.neural.folds import Fold, Indices, holding_each_row_once
 from condflow.neural.forest import Forest
 from condflow.neural.levels import Effects, LevelMeans, has_many_levels
 from condflow.numerics.arrays import Floats
+from condflow.numerics.parallel import slices
 from condflow.records import record
 from condflow.tables.encoding import Encoder
 from condflow.tables.examples import Examples
 
-RIDGE_ROWS = 20_000
+RIDGE_ROWS, RIDGE_BLOCK = 20_000, 2048
 MAX_FORESTS = 4
 N_GUESSES = 3  # the ridge's, and the mean of each half of the forest
 VOTE_LEVELS = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
@@ -57,17 +58,19 @@ class Ridge:
         """Each target's penalty is the one with the least leave-one-out error."""
         x_mean, y_mean = (np.average(part, axis=0, weights=weights) for part in (x, y))
         root = np.sqrt(weights)[:, None]
-        x, y = (x - x_mean) * root, (y - y_mean) * root
+        x, y = x - x_mean, (y - y_mean) * root
+        x *= root  # in place, since x may take hundreds of megabytes
         wide = x.shape[1] > len(x)
         power, basis = np.linalg.eigh(x @ x.T if wide else x.T @ x)
         strong = power > 1e-12 * power.max(initial=0.0)
         power, basis = power[strong], basis[:, strong]
-        scores = basis if wide else x @ basis / np.sqrt(power)
+        scores = basis if wide else x @ (basis / np.sqrt(power))
         loadings = scores.T @ y
 
         penalties = len(x) * np.logspace(4, -9, 27)
         kept = power[:, None] / (power[:, None] + penalties)
-        slack = 1 - root**2 / weights.sum() - scores**2 @ kept
+        leverages = [scores[rows] ** 2 @ kept for rows in slices(len(x), RIDGE_BLOCK)]
+        slack = 1 - root**2 / weights.sum() - np.vstack(leverages)
         errors = [
             (
                 ((target[:, None] - scores @ (kept * loading[:, None])) / slack.clip(min=1e-3)) ** 2
