@@ -307,6 +307,25 @@ def test_a_later_batch_that_overturns_a_pipes_reading_stops_it(staff, model, ref
     assert not Path("o.csv").exists()
 
 
+@pytest.mark.parametrize(
+    ("name", "values", "outcome"),
+    [
+        ("wait", pd.to_timedelta(np.arange(120) % 7, "h"), "wait number 0 to 0.25"),
+        ("at", pd.date_range("2020-01-01 12:00", periods=120, tz="+05:30"), "at date 2020-01-01"),
+        ("", np.arange(120) % 3, "column 3 number 0 to 2"),
+        ("month", pd.period_range("2020-01", periods=120, freq="M"), "Error: Column 'month' holds"),
+        ("tags", [[1]] * 120, "Error: Column 'tags' holds List"),
+    ],
+    ids=["duration", "offset", "unnamed", "period", "list"],
+)
+def test_parquet_types_are_read_or_named(name, values, outcome, staff, run, refused):
+    staff[["hours", "wage"]].assign(**{name: values}).to_parquet("t.parquet")
+    command = "fit t.parquet -t wage --estimator nkde --holdout 0 -o o.condflow"
+    said = refused(command) if outcome.startswith("Error") else run(command).stdout
+    assert outcome in " ".join(said.split())
+    run(f"{command} --features hours")
+
+
 @pytest.mark.parametrize("form", ["packed.TSV.gz", "clean.xlsx", "text.parquet"])
 def test_a_truncated_file_is_called_damaged(form, staff, model, refused):
     FORMS[form](staff, Path(form))

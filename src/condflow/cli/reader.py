@@ -146,10 +146,7 @@ def _check(cells: Cells, series: pl.Series, kind: str, hint: str) -> None:
 
 def kind_of(cells: Cells) -> str:
     """What most of a column's distinct values are. Reading then refuses the others."""
-    dtype = cells.raw.dtype
-    if dtype.is_nested() or dtype == pl.Binary:
-        raise ValueError(f"Column {cells.name!r} holds {dtype} values. Leave it out with --drop.")
-    if dtype != pl.String:
+    if (dtype := cells.raw.dtype) != pl.String:
         return _native_kind(dtype) or "category"
     numbers = cells.text.cast(pl.Float64, strict=False)
     if numbers.null_count() == cells.text.null_count() and ((numbers % 1).fill_nan(0) > 0).any():

@@ -59,7 +59,13 @@ class Cells:
     @cached_property
     def text(self) -> pl.Series:
         """Without outer spaces, with one form for each accent and space, and null if empty."""
-        text = self.raw.alias("").cast(pl.String).str.strip_chars()
+        raw = self.raw.alias("")
+        if raw.dtype.is_nested() or raw.dtype == pl.Binary:
+            raise ValueError(
+                f"Column {self.name!r} holds {raw.dtype} values. Leave it out with --drop."
+            )
+        raw = raw.dt.to_string("polars") if raw.dtype == pl.Duration else raw
+        text = raw.cast(pl.String).str.strip_chars()
         if text.str.contains(r"[^\x00-\x7f]").any():
             text = text.str.normalize("NFC").str.replace_all(r"\p{Zs}", " ")
         return _without(text, text.is_in(["", *self.missing]))

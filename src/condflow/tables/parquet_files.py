@@ -26,8 +26,15 @@ Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
 class Part(NamedTuple):
     source: Path | bytes
     n_rows: int
-    types: dict[str, pl.DataType]
+    fields: dict[str, pa.Field]
     keys: dict[str, str | None]  # columns that the names of its folders give
+
+    def type_of(self, name: str) -> pl.DataType:
+        if name in self.fields:
+            return pl.Schema(pa.schema([self.fields[name]])).dtypes()[0]
+        if name in self.keys:
+            return pl.String()
+        raise ValueError(f"{_name(self.source)} has no column {name!r}, unlike the others.")
 
 
 def _name(source: Path | bytes) -> str:
@@ -76,6 +83,20 @@ def _opened(source: Path | bytes) -> Iterator[ParquetFile]:
             raise ValueError(f"{name} is damaged, or cannot be read as Parquet: {error}") from None
 
 
+def _without_offset(field: pa.Field) -> pa.Field:
+    """Polars knows no zone such as +05:30, so those moments are read in UTC."""
+    zone = getattr(field.type, "tz", None) or "none"
+    return field.with_type(pa.timestamp(field.type.unit, "UTC")) if zone[0] in "+-" else field
+
+
+def _fields(schema: pa.Schema, source: Path | bytes) -> dict[str, pa.Field]:
+    """By name. A blank one becomes "column 3"."""
+    fields = {f.name or f"column {j}": _without_offset(f) for j, f in enumerate(schema, 1)}
+    if len(fields) < len(schema):
+        raise ValueError(f"{_name(source)} has several columns of one name.")
+    return fields
+
+
 def _family(dtype: pl.DataType) -> str:
     """Types of one family can stand for each other."""
     if dtype in (pl.String, pl.Categorical, pl.Enum):
@@ -91,29 +112,31 @@ class ParquetFiles:
     def __init__(self, paths: Paths | bytes) -> None:
         self.parts: list[Part] = []
         self.index: set[str] = set()  # the columns that pandas reads back as an index
-        schema, types = None, {}
+        schema, fields = pa.schema([]), {}
         for source, keys in _sources(paths):
             with _opened(source) as file:
-                if schema is None or not schema.equals(file.schema_arrow, check_metadata=True):
-                    schema = file.schema_arrow
-                    types = dict(pl.Schema(schema))
-                    stored = (schema.pandas_metadata or {}).get("index_columns", ())
+                own = file.schema_arrow
+                if not own.remove_metadata().equals(schema, check_metadata=True):
+                    schema, fields = own.remove_metadata(), _fields(own, source)
+                    stored = (own.pandas_metadata or {}).get("index_columns", ())
                     self.index |= {name for name in stored if isinstance(name, str)}
-                self.parts.append(Part(source, file.metadata.num_rows, types, keys))
+                self.parts.append(Part(source, file.metadata.num_rows, fields, keys))
         self.n_rows = sum(part.n_rows for part in self.parts)
         self.parts = [part for part in self.parts if part.n_rows] or self.parts
-        self._layouts = list({(id(p.types), *p.keys): p for p in self.parts}.values())
+        self._layouts = list({(id(p.fields), *p.keys): p for p in self.parts}.values())
         self.columns = [
             name
-            for name in dict.fromkeys(n for p in self._layouts for n in (*p.types, *p.keys))
-            if not UNNAMED_INDEX.fullmatch(name) or all(name in p.types for p in self._layouts)
+            for name in dict.fromkeys(n for p in self._layouts for n in (*p.fields, *p.keys))
+            if not UNNAMED_INDEX.fullmatch(name) or all(name in p.fields for p in self._layouts)
         ]
 
     def _common_type(self, name: str) -> pl.DataType:
-        for part in self._layouts:
-            if name not in part.types and name not in part.keys:
-                raise ValueError(f"{_name(part.source)} has no column {name!r}, unlike the others.")
-        types = list(dict.fromkeys(part.types.get(name, pl.String()) for part in self._layouts))
+        types = list(dict.fromkeys(part.type_of(name) for part in self._layouts))
+        if isinstance(types[0], pl.BaseExtension):
+            raise ValueError(
+                f"Column {name!r} holds {types[0].ext_name()} values. Leave it out, or store it "
+                "as numbers, dates or text."
+            )
         # Numbers yield, since that is the type that an empty column usually gets.
         leading = min(types, key=lambda dtype: (dtype == pl.Null, dtype.is_numeric()))
         alike = [dtype for dtype in types if _family(dtype) == _family(leading)]
@@ -153,9 +176,12 @@ def _frames(part: Part, types: dict[str, pl.DataType], size: int) -> Iterator[pl
             )
         return series.cast(dtype)
 
+    names = [name for name in types if name in part.fields]
+    stored = pa.schema(part.fields[name] for name in names)
     with _opened(part.source) as file:
-        for batch in file.iter_batches(size, columns=[n for n in types if n in part.types]):
-            columns = pl.DataFrame(batch).to_dict()
+        for batch in file.iter_batches(size, columns=stored.names):
+            batch = batch if batch.schema == stored else batch.cast(stored)
+            columns = pl.DataFrame(batch.rename_columns(names)).to_dict()
             for name in types.keys() - columns.keys():
                 key = pl.repeat(part.keys[name], len(batch), dtype=pl.String, eager=True)
                 columns[name] = key.alias(name)
