@@ -2,8 +2,9 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any, Generic, TypeVar, cast
 
@@ -70,13 +71,38 @@ def _n_threads() -> int:
     return max(int(asked), 1) if asked.isdecimal() else min(_n_cores(), MAX_THREADS)
 
 
+@cache
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """Kept, since starting threads costs a millisecond. A forked process needs its own."""
+    return ThreadPoolExecutor(MAX_THREADS - 1, "condflow")
+
+
 def spread(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`work` on each item. While another call has the cores, this one stays in its thread."""
-    n_threads = _n_threads() if len(items) > 1 and not _cores_in_use.locked() else 1
+    n_threads = (
+        min(_n_threads(), len(items)) if len(items) > 1 and not _cores_in_use.locked() else 1
+    )
     if n_threads < 2 or not _cores_in_use.acquire(blocking=False):
         return [work(item) for item in items]
+    waiting, results = deque([*range(len(items)), *[None] * n_threads]), {}
+
+    def take_turns() -> None:
+        try:
+            for index in iter(waiting.popleft, None):
+                results[index] = work(items[index])
+        except BaseException:
+            waiting.extendleft([None] * n_threads)  # the others stop too
+            raise
+
     try:
-        with _controller().limit(limits=1, user_api="blas"), ThreadPoolExecutor(n_threads) as pool:
-            return list(pool.map(work, items))
+        with _controller().limit(limits=1, user_api="blas"):
+            helping = [_helpers(os.getpid()).submit(take_turns) for _ in range(n_threads - 1)]
+            try:
+                take_turns()
+            finally:
+                wait(helping)
+            for helper in helping:
+                helper.result()
     finally:
         _cores_in_use.release()
+    return [results[index] for index in range(len(items))]
