@@ -66,9 +66,16 @@ def in_new_process(work: Callable[..., Result], *args: Any, cache: str | None = 
 
 def hardware() -> str:
     from joblib import cpu_count
+    from threadpoolctl import threadpool_info
 
     memory = _megabytes("meminfo", "MemTotal") / 1000
-    return f"{cpu_count()} cores of {_proc('cpuinfo', 'model name')}, {memory:.0f} GB"
+    machine = f"{cpu_count()} cores of {_proc('cpuinfo', 'model name')}, {memory:.0f} GB"
+    kernels = {library.get("architecture") for library in threadpool_info()} - {None}
+    return (
+        f"{machine}, with OpenBLAS's {' and '.join(sorted(kernels))} kernels"
+        if kernels
+        else machine
+    )
 
 
 def scaled(count: int, scale: float, least: int = 200) -> int:
