@@ -1,10 +1,15 @@
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from condflow import Distribution
+from condflow.densities import regions
+from condflow.densities.axis import Axis, Grid, Warp
 from condflow.densities.mixture import gaussian_mixture
+from condflow.densities.observed import Observed
 from tests.densities.examples import flow, gaussians, mixture, observed
 
 
@@ -67,6 +72,37 @@ def test_a_mass_counts_if_it_is_not_negligible():
     assert region.size[0] == 0
     assert_array_equal(dist.hdr(1).intervals, [[[0, np.inf]]] * 3)
     assert_allclose(dist.mode(), [0, 0, 6], atol=1e-4)
+
+
+@pytest.mark.parametrize("step", [None, 1.0])
+@pytest.mark.parametrize("coverage", [0.99, 0.999])
+def test_a_region_reaches_into_a_valley_between_two_masses(step, coverage):
+    latent = gaussian_mixture(np.log([[0.3], [0.7]]), np.array([[-9.0], [3.0]]), np.ones((2, 1)))
+    ends = np.array([0.0, 350.0]), np.array([-np.inf, 0.0, np.inf])
+    axis = Axis(Warp(0.0, 1.0), 100.0, *ends, (-9.0, 9.0), step and Grid(step, 0.0))
+    dist = Distribution.of(Observed(latent, axis))
+    low, high = dist.hdr(coverage).intervals[0].T
+    held = np.exp(dist.log_likelihood(low, high)).sum()
+    assert coverage - 1e-7 < held < coverage + 3e-4
+
+
+def test_a_joint_region_above_a_level_is_measured_only_when_asked(monkeypatch):
+    dist, y = Distribution.of(mixture(k=1, d=2)), np.zeros(2)
+    whole = dist.hdr(0.9)
+    with monkeypatch.context() as patched:
+        patched.setattr(regions, "joint_size", lambda *_: pytest.fail("it was measured"))
+        region = dist.region_above(whole.log_density)
+        assert_array_equal(region.contains(y), whole.contains(y))
+    assert_array_equal(region.size, whole.size)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_frame_of_several_targets_is_matched_by_name(library):
+    dist = Distribution.of(mixture(d=2), ["a", "b"])
+    y = dist.sample(random_state=0)[0]
+    swapped = library.DataFrame({"b": y[:, 1], "a": y[:, 0]})
+    for ask in (dist.logpdf, dist.cdf, dist.crps, dist.hdr().contains):
+        assert_array_equal(ask(swapped), ask(y))
 
 
 def test_region_above_a_level_far_out():

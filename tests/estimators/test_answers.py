@@ -94,14 +94,12 @@ def test_a_later_fit_does_not_change_a_lazy_result(frame):
     assert_allclose(lazy.compute(scheduler="sync")["q0.5"], expected)
 
 
-@pytest.mark.parametrize("kind", ["pipeline", "array"])
-def test_a_kept_column_is_no_feature(frame, kind):
-    X, y = frame[["x"]], frame["x"]
-    if kind == "array":
-        model = NeighborKDE().fit(X[:50].to_numpy(), y[:50])
-    else:
-        model = make_pipeline(StandardScaler(), NeighborKDE()).fit(X[:50], y[:50])
-    lazy = predict_partitions(model, dd.from_pandas(frame[["id", "x"]], 2), keep="id", mean=True)
+def test_a_kept_column_is_no_feature(frame):
+    X, y, parts = frame[["x"]], frame["x"], dd.from_pandas(frame[["id", "x"]], 2)
+    with pytest.raises(ValueError, match="has 2 features"):  # without names, which one is it?
+        predict_partitions(NeighborKDE().fit(X[:50].to_numpy(), y[:50]), parts, keep="x")
+    model = make_pipeline(StandardScaler(), NeighborKDE()).fit(X[:50], y[:50])
+    lazy = predict_partitions(model, parts, keep="id", mean=True, quantiles=None)
     scored = lazy.compute(scheduler="sync")
     assert list(scored["id"]) == list(frame["id"])
     assert_allclose(scored["mean"], model.predict(X))

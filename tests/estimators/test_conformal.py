@@ -122,3 +122,11 @@ def test_save_and_load(poor, tmp_path):
     loaded = load(tmp_path / "conformal.condflow")
     expected = conformal.predict_interval(X, groups=groups)
     np.testing.assert_array_equal(loaded.predict_interval(X, groups=groups), expected)
+
+
+def test_a_date_is_one_group_in_any_unit(poor):
+    days = pd.Series(pd.to_datetime(["2020-01-01", "2020-01-02"] * 50)).astype("datetime64[ns]")
+    conformal = Conformal(poor).fit(X[:100], y[:100], groups=days)
+    expected = conformal.predict_interval(X[:100], groups=days)
+    for same in (days.astype("datetime64[us]"), list(days), days.dt.date):
+        np.testing.assert_array_equal(conformal.predict_interval(X[:100], groups=same), expected)

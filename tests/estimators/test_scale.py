@@ -114,6 +114,13 @@ def test_columns_need_one_role_each(arguments, cause, tmp_path):
         network().fit_parquet(tmp_path, **arguments)
 
 
+def test_a_home_folder_and_names_like_patterns_are_read(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    wiggly(100, 0).to_pandas().rename(columns={"b": "^a.*$"}).to_parquet(tmp_path / "t.parquet")
+    model = network(epochs=1).fit_parquet("~/t.parquet", "y")
+    assert model.feature_names_in_.tolist() == ["a", "^a.*$", "c"]
+
+
 def test_a_pandas_index_is_no_feature(tmp_path):
     rows = wiggly(100, 0).to_pandas().set_index(pd.Index(np.arange(100) ** 2, name="row_id"))
     rows.to_parquet(tmp_path / "rows.parquet")

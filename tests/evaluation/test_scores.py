@@ -8,6 +8,7 @@ import pytest
 import scoringrules
 from scipy import stats
 from scipy.integrate import quad
+from sklearn import clone, config_context
 from sklearn.metrics import mean_pinball_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -125,6 +126,21 @@ def test_a_search_hands_row_weights_to_the_scorers():
     found = search.fit(X, Y, sample_weight=WEIGHTS).cv_results_["mean_test_crps"]
     dist = ConditionalKDE(0.5).fit(X[:25], Y[:25], WEIGHTS[:25]).predict_dist(X[25:])
     assert found == pytest.approx(-ev.crps(dist, Y[25:], sample_weight=WEIGHTS[25:]))
+
+
+def test_under_metadata_routing_scorers_get_weights_and_censoring():
+    split, upper = [(np.arange(25), np.arange(25, 50))], np.where(np.arange(50) > 40, np.inf, Y)
+    fitted = ConditionalKDE(0.5).fit(X[:25], Y[:25], WEIGHTS[:25])
+    with config_context(enable_metadata_routing=True):
+        model = ConditionalKDE(0.5).set_fit_request(sample_weight=True, y_upper=False)
+        search = GridSearchCV(model, {}, scoring=ev.scorer("nll"), cv=split, refit=False)
+        search.fit(X, Y, sample_weight=WEIGHTS, y_upper=upper)
+        with pytest.raises(ValueError, match="y_upper"):
+            clone(search).set_params(scoring=ev.scorer("crps")).fit(X, Y, y_upper=upper)
+        both = ev.compare([model, make_pipeline(model)], X, Y, cv=split, sample_weight=WEIGHTS)
+    expected = fitted.score(X[25:], Y[25:], WEIGHTS[25:], y_upper=upper[25:])
+    assert search.best_score_ == pytest.approx(expected)
+    assert both.scores["Pipeline"]["nll"] == both.scores["ConditionalKDE"]["nll"]
 
 
 def test_evaluation_imports_neither_jax_nor_matplotlib():

@@ -1,6 +1,7 @@
 """The predicted distributions of many rows, and every question that they answer."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, Literal, NamedTuple, Self, cast
 
 import numpy as np
@@ -42,31 +43,31 @@ class Distribution(RowWise):
 
     def logpdf(self, y: ArrayLike) -> Floats:
         """The log density, or the log probability of a value that has a mass of its own."""
-        return self._jointly(lambda density, y: density.logpdf(y), numbers(y, "y"))
+        return self._jointly(lambda density, y: density.logpdf(y), self._values(y))
 
     def pdf(self, y: ArrayLike) -> Floats:
         """The density, or the probability of a value that has a mass of its own."""
-        return self._jointly(lambda density, y: np.exp(density.logpdf(y)), numbers(y, "y"))
+        return self._jointly(lambda density, y: np.exp(density.logpdf(y)), self._values(y))
 
     def pmf(self, y: ArrayLike) -> Floats:
         """P(Y = y), which is zero wherever the distribution is continuous."""
-        return self._each(lambda u, y: u.pmf(y), numbers(y, "y"))
+        return self._each(lambda u, y: u.pmf(y), self._values(y))
 
     def cdf(self, y: ArrayLike) -> Floats:
         """P(Y <= y)."""
-        return self._each(lambda u, y: u.tails(y)[0], numbers(y, "y"))
+        return self._each(lambda u, y: u.tails(y)[0], self._values(y))
 
     def sf(self, y: ArrayLike) -> Floats:
         """P(Y > y)."""
-        return self._each(lambda u, y: u.tails(y)[1], numbers(y, "y"))
+        return self._each(lambda u, y: u.tails(y)[1], self._values(y))
 
     def logcdf(self, y: ArrayLike) -> Floats:
         """log P(Y <= y)."""
-        return self._each(lambda u, y: u.logcdf(y), numbers(y, "y"))
+        return self._each(lambda u, y: u.logcdf(y), self._values(y))
 
     def logsf(self, y: ArrayLike) -> Floats:
         """log P(Y > y)."""
-        return self._each(lambda u, y: u.logsf(y), numbers(y, "y"))
+        return self._each(lambda u, y: u.logsf(y), self._values(y))
 
     def log_likelihood(self, y: ArrayLike, y_upper: ArrayLike | None = None) -> Floats:
         """`logpdf(y)`, or log P(y <= Y <= y_upper) where the two ends differ."""
@@ -80,7 +81,7 @@ class Distribution(RowWise):
                 raise ValueError("Censored rows can be scored for one target only.")
             return np.where(lower < upper, density.log_mass(lower, upper), density.logpdf(lower))
 
-        lower, upper = numbers(y, "y"), numbers(y_upper, "y_upper")
+        lower, upper = self._values(y), self._values(y_upper, "y_upper")
         scores = self._jointly(query, lower, upper)
         if (upper < lower).any():
             raise ValueError("y_upper must not be below y.")
@@ -88,7 +89,7 @@ class Distribution(RowWise):
 
     def pit(self, y: ArrayLike, random_state: Seed = 0) -> Floats:
         """The CDF at y, drawn evenly from its jump at a mass: uniform if the model is right."""
-        values = numbers(y, "y")
+        values = self._values(y)
         shape = (*self._broadcast([values], self._target_axis)[1], *self._target_axis)
 
         def query(density: Univariate, y: Floats, share: Floats) -> Floats:
@@ -114,6 +115,7 @@ class Distribution(RowWise):
     def interval(self, coverage: ArrayLike = 0.9) -> tuple[Floats, Floats]:
         """The two ends of the central interval that holds this probability."""
         z = ndtri((1 - probabilities(coverage, "coverage")) / 2)
+        self._broadcast([z], self._target_axis)
         missing = 1 + len(self._target_axis) - z.ndim  # the two ends go before the rows' axis
         lower, upper = self._quantile(np.stack([z, -z]).reshape(2, *[1] * missing, *z.shape))
         return lower, upper
@@ -201,7 +203,7 @@ class Distribution(RowWise):
 
     def crps(self, y: ArrayLike) -> Floats:
         """The continuous ranked probability score of the outcome y. Lower is better."""
-        return self._each(lambda u, y: u.crps(y), numbers(y, "y"), values=PANEL_VALUES)
+        return self._each(lambda u, y: u.crps(y), self._values(y), values=PANEL_VALUES)
 
     def value_at_risk(self, level: ArrayLike, *, tail: Tail) -> Floats:
         """Where the worst 1 - level of outcomes begin, in y's own units and sign."""
@@ -246,19 +248,22 @@ class Distribution(RowWise):
             self._per_row(numbers(log_density, "log_density"), "log_density"), False
         )
 
+    def _joint_region(self, given: Floats, is_coverage: bool) -> Region:
+        def measure(density: Joint, own: Floats) -> Floats:
+            heights = density.heights
+            level = regions.joint_level(heights, own[0]) if is_coverage else own[0]
+            return np.stack([level, regions.joint_size(heights, level)], axis=-1)
+
+        @cache  # it takes thousands of points, which a given level needs only for its size
+        def measured() -> Floats:
+            return self._chunks.gather(measure, given[None], values=JOINT_VALUES, shape=(2,))[0].T
+
+        level = measured()[0] if is_coverage else given.copy()
+        return Region(level, lambda: measured()[1], lambda y: self.logpdf(y) >= level)
+
     def _region(self, given: Floats, is_coverage: bool) -> Region:
         if self.n_targets > 1:
-
-            def measure(density: Joint, own: Floats) -> Floats:
-                heights = density.heights
-                level = regions.joint_level(heights, own[0]) if is_coverage else own[0]
-                return np.stack([level, regions.joint_size(heights, level)], axis=-1)
-
-            level, size = self._chunks.gather(
-                measure, given[None], values=JOINT_VALUES, shape=(2,)
-            )[0].T
-            return Region(level, size, lambda y: self.logpdf(y) >= level)
-
+            return self._joint_region(given, is_coverage)
         level, size, found = np.empty(len(self)), np.empty(len(self)), []
 
         def work(density: Univariate, rows: slice) -> None:
@@ -283,7 +288,7 @@ class Distribution(RowWise):
             inside = (intervals[..., 0] - slack <= values) & (values <= intervals[..., 1] + slack)
             return np.asarray(inside.any(axis=-1))
 
-        return Region(level, size, contains, intervals)
+        return Region(level, lambda: size, contains, intervals)
 
     def marginal(self, target: int | str) -> Self:
         """The distribution of one target, chosen by its position or its name."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Self
 
+import narwhals as nw
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -98,6 +99,14 @@ class RowWise:
     @cached_property
     def _marginals(self) -> Chunks:
         return self._chunks.marginals(self.n_targets)
+
+    def _values(self, y: ArrayLike, name: str = "y") -> Floats:
+        """Values of the targets. A data frame that has all of several is matched by name."""
+        if self.n_targets > 1 and hasattr(y, "columns"):
+            frame = nw.from_native(y, eager_only=True, pass_through=True)
+            if isinstance(frame, nw.DataFrame) and set(self.names) <= set(frame.columns):
+                y = np.column_stack([frame.get_column(target).to_numpy() for target in self.names])
+        return numbers(y, name)
 
     def _broadcast(
         self, args: Sequence[Floats], axis: tuple[int, ...]

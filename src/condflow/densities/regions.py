@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,12 +34,16 @@ class Region:
     """
 
     log_density: Floats
-    size: Floats
+    _size: Callable[[], Floats] = field(repr=False)
     _contains: Callable[[ArrayLike], np.ndarray] = field(repr=False)
     _intervals: Floats | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
-        return len(self.size)
+        return len(self.log_density)
+
+    @cached_property
+    def size(self) -> Floats:
+        return self._size()
 
     def contains(self, y: ArrayLike) -> np.ndarray:
         """Whether y lies in its row's region. It broadcasts like any argument of a distribution."""
@@ -73,7 +78,7 @@ class Profile:
         bin_width = np.ptp(body[np.abs(SCORES[:, 0]) == 2.33], axis=0) / 100  # of the central 98%
         self.lift = -np.log(np.maximum(bin_width, 1e-30)) * binned
         self._add(body)
-        self.floor = np.where(self.heights > LOWEST, self.heights, np.inf).min(axis=0)
+        self.span = body[0], body[-1]
 
         self.support = density.quantile(np.array([[-np.inf], [np.inf]]))
         ends = np.clip(self.support, -1e300, 1e300)
@@ -176,7 +181,9 @@ class Profile:
         held = np.cumsum(np.take_along_axis(np.diff(self.cdf.T)[None], order, -1), axis=-1)
         last = (held[..., :-1] < coverage[:, None]).sum(axis=-1, keepdims=True)
         low, high = np.take_along_axis(heights, np.take_along_axis(order, last, -1), -1)[..., 0]
-        return np.maximum(low, self.floor - 1), np.maximum(high, self.floor) + 1e-6
+        counted = (self.span[0] <= self.y) & (self.y <= self.span[1]) & (self.heights > LOWEST)
+        floor = np.where(counted, self.heights, np.inf).min(axis=0)
+        return np.maximum(low, floor - 1), np.maximum(high, floor) + 1e-6
 
     def covering(self, coverage: Floats) -> tuple[Floats, Floats]:
         """The highest level whose region holds at least this probability, and its intervals."""

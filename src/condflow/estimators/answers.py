@@ -36,7 +36,8 @@ class Answers:
 
     def __post_init__(self) -> None:
         for name in (field.name for field in fields(self) if field.default == ()):
-            object.__setattr__(self, name, tuple(numbers(getattr(self, name), name).ravel()))
+            given = () if getattr(self, name) is None else getattr(self, name)
+            object.__setattr__(self, name, tuple(numbers(given, name).ravel()))
         risks = [*self.value_at_risk, *self.expected_shortfall]
         levels = [*self.quantiles, *self.intervals, *risks]
         for level in levels:
@@ -125,12 +126,9 @@ def predict_partitions(model: Any, frame: Any, *, keep: Sequence[str] = (), **an
 
 
 def _features(part: Any, model: Any, keep: Sequence[str]) -> Any:
-    """Without the kept columns that the model was not fitted on."""
-    if (names := getattr(model, "feature_names_in_", None)) is not None:
-        fitted = {fold(name) for name in names}
-        return part.drop(columns=[name for name in keep if fold(str(name)) not in fitted])
-    extra = part.shape[1] > getattr(model, "n_features_in_", np.inf)
-    return part.drop(columns=list(keep)) if extra else part
+    """Without the kept columns that a model with column names was not fitted on."""
+    fitted = {fold(str(name)) for name in getattr(model, "feature_names_in_", part.columns)}
+    return part.drop(columns=[name for name in keep if fold(str(name)) not in fitted])
 
 
 def _partition(part: Any, model: Any, asked: Answers, keep: Sequence[str], empty: Any) -> Any:

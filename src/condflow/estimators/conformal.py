@@ -15,6 +15,7 @@ from condflow.estimators.base import predict_dist
 from condflow.numerics.arrays import Floats
 from condflow.records import record
 from condflow.tables.outcomes import read_labels, read_outcomes
+from condflow.tables.values import as_moment
 
 _SLACK = 1e-7  # keeps a tie with the threshold inside, through the rounding of a root search
 _SMALLEST_TAIL = 1e-300
@@ -87,8 +88,11 @@ class Conformal:
         if self.groups_ is None:
             raise ValueError("Coverage for each group needs `groups` in fit too.")
         thresholds = np.empty(n_rows)
+        # A date is the same group in any unit and spelling.
+        known = {as_moment(label) or label: rows for label, rows in self.groups_.items()}
+        known |= self.groups_
         for label, rows in _rows_by_label(groups, n_rows).items():
-            own = scores[self.groups_.get(label, [])]
+            own = scores[known.get(label, known.get(as_moment(label), []))]
             thresholds[rows] = _threshold(own, coverage, f"group {label!r} has")
         return thresholds
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from sklearn import get_config
 from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, KFold, check_cv
 from sklearn.utils import _safe_indexing
@@ -204,6 +205,8 @@ def _path_to(model: Any) -> tuple[str, DensityEstimator]:
 
 def _routed(model: Any, extras: dict[str, Any]) -> dict[str, Any]:
     """Weights and groups, under the names by which `model.fit` hands them on."""
+    if get_config()["enable_metadata_routing"]:  # then the steps ask for them by name
+        return extras
     if hasattr(model, "steps"):
         name, inner = model.steps[-1]
         return {f"{name}__{key}": value for key, value in _routed(inner, extras).items()}

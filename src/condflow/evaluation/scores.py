@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from condflow.densities.distribution import Distribution, Seed
 from condflow.estimators.base import predict_dist
@@ -137,14 +138,24 @@ class _Scorer:
     loss: str
     settings: dict[str, Any]
 
-    def __call__(self, model: Any, X: Any, y: Any, sample_weight: Weights = None) -> float:
+    def __call__(
+        self, model: Any, X: Any, y: Any, sample_weight: Weights = None, **routed: Any
+    ) -> float:
         dist = predict_dist(model, X)
-        loss = LOSSES[self.loss](dist, y, sample_weight=sample_weight, **self.settings)
+        loss = LOSSES[self.loss](dist, y, sample_weight=sample_weight, **routed, **self.settings)
         return -float(np.mean(loss))
 
     def _accept_sample_weight(self) -> bool:
         """scikit-learn asks this of each scorer in a dict, when a search has row weights."""
         return True
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """And this, where its metadata routing is enabled."""
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=True)
+        # For another loss, scikit-learn then refuses censored rows.
+        request.score.add_request(param="y_upper", alias=True if self.loss == "nll" else None)
+        return request
 
 
 def scorer(loss: str = "nll", **settings: Any) -> Callable[..., float]:

@@ -79,11 +79,10 @@ def _helpers(process: int) -> ThreadPoolExecutor:
 
 def spread(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`work` on each item. While another call has the cores, this one stays in its thread."""
-    n_threads = (
-        min(_n_threads(), len(items)) if len(items) > 1 and not _cores_in_use.locked() else 1
-    )
+    n_threads = min(_n_threads(), len(items)) if len(items) > 1 else 1
     if n_threads < 2 or not _cores_in_use.acquire(blocking=False):
         return [work(item) for item in items]
+    # Each thread takes the next index, until it gets a None.
     waiting, results = deque([*range(len(items)), *[None] * n_threads]), {}
 
     def take_turns() -> None:

@@ -60,7 +60,9 @@ def _sources(paths: Paths | bytes) -> Iterator[tuple[Path | bytes, dict[str, str
     if isinstance(paths, bytes):
         yield paths, {}
         return
-    listed = [Path(paths)] if isinstance(paths, str | PathLike) else list(map(Path, paths))
+    listed = [
+        Path(p).expanduser() for p in ([paths] if isinstance(paths, str | PathLike) else paths)
+    ]
     if not listed:
         raise ValueError("The list of Parquet files is empty.")
     folders = [(path if path.is_dir() else path.parent).absolute() for path in listed]
@@ -83,15 +85,17 @@ def _opened(source: Path | bytes) -> Iterator[ParquetFile]:
             raise ValueError(f"{name} is damaged, or cannot be read as Parquet: {error}") from None
 
 
-def _without_offset(field: pa.Field) -> pa.Field:
-    """Polars knows no zone such as +05:30, so those moments are read in UTC."""
+def _for_polars(field: pa.Field) -> pa.Field:
+    """It knows no JSON, which is text, and no zone such as +05:30, which becomes UTC."""
+    if getattr(field.type, "extension_name", None) == "arrow.json":
+        return field.with_type(field.type.storage_type)
     zone = getattr(field.type, "tz", None) or "none"
     return field.with_type(pa.timestamp(field.type.unit, "UTC")) if zone[0] in "+-" else field
 
 
 def _fields(schema: pa.Schema, source: Path | bytes) -> dict[str, pa.Field]:
     """By name. A blank one becomes "column 3"."""
-    fields = {f.name or f"column {j}": _without_offset(f) for j, f in enumerate(schema, 1)}
+    fields = {f.name or f"column {j}": _for_polars(f) for j, f in enumerate(schema, 1)}
     if len(fields) < len(schema):
         raise ValueError(f"{_name(source)} has several columns of one name.")
     return fields

@@ -40,6 +40,10 @@ def _counting_from(start: int) -> Iterator[None]:
         raise ValueError(f"Counting from row {start:,}: {error}" if start else error) from None
 
 
+def _columns(frame: pl.DataFrame, names: list[str]) -> pl.DataFrame:
+    return pl.DataFrame([frame[name] for name in names])  # `select` takes some names for patterns
+
+
 class ParquetRows:
     """One pass draws the sample, and one finds all levels of the categories. The last deals the
     other rows out at random to files in `scratch`, so that no order reaches the training."""
@@ -80,7 +84,7 @@ class ParquetRows:
     def sample(self, target: object) -> Read:
         """The sample, which includes rows that contradict a guess made from the rest of it."""
         chosen, numbers, lots = self._draw(math.ceil(self.files.n_rows / self.size))
-        self.schema = Schema.infer(chosen.select(self.features))
+        self.schema = Schema.infer(_columns(chosen, self.features))
         if len(chosen) < self.files.n_rows:
             self.schema = self._with_all_levels(self.schema)
         indicators = sum(min(len(column.levels), MAX_INDICATORS) for column in self.schema.columns)
@@ -156,8 +160,10 @@ class ParquetRows:
     def _outcomes(self, batch: pl.DataFrame) -> Outcomes:
         weights = batch[self.weight[0]] if self.weight else None
         if weights is not None and (weights.to_numpy() == 0).all():  # other batches count
-            return replace(read_outcomes(batch.select(self.targets)), weights=np.zeros(len(batch)))
-        return read_outcomes(batch.select(self.targets), sample_weight=weights)
+            return replace(
+                read_outcomes(_columns(batch, self.targets)), weights=np.zeros(len(batch))
+            )
+        return read_outcomes(_columns(batch, self.targets), sample_weight=weights)
 
     def _pack(self, batch: pl.DataFrame, numbers: np.ndarray) -> Floats:
         outcomes = self._outcomes(batch)
