@@ -91,7 +91,8 @@ def test_a_joint_region_above_a_level_is_measured_only_when_asked(monkeypatch):
     whole = dist.hdr(0.9)
     with monkeypatch.context() as patched:
         patched.setattr(regions, "joint_size", lambda *_: pytest.fail("it was measured"))
-        region = dist.region_above(whole.log_density)
+        region = dist.region_above(level := whole.log_density.copy())
+        level += 1  # the caller's array is theirs to change
         assert_array_equal(region.contains(y), whole.contains(y))
     assert_array_equal(region.size, whole.size)
 

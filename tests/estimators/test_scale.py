@@ -125,6 +125,9 @@ def test_a_pandas_index_is_no_feature(tmp_path):
     rows = wiggly(100, 0).to_pandas().set_index(pd.Index(np.arange(100) ** 2, name="row_id"))
     rows.to_parquet(tmp_path / "rows.parquet")
     assert network(epochs=1).fit_parquet(tmp_path, "y").feature_names_in_.tolist() == [*"abc"]
+    # Passed through Polars, an unnamed index keeps its column and loses its metadata.
+    wiggly(100, 0).with_row_index("__index_level_0__").write_parquet(tmp_path / "rows.parquet")
+    assert network(epochs=1).fit_parquet(tmp_path, "y").feature_names_in_.tolist() == [*"abc"]
 
 
 def shops(n, seed):

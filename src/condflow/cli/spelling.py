@@ -109,9 +109,8 @@ class Convention:
     remembered: str | None = None
     shown: dict[str, set[str]] = field(default_factory=dict)
     assumed: dict[str, str] = field(default_factory=dict)
-    ahead: Iterator[object] = field(
-        default_factory=lambda: iter(())
-    )  # each step observes more rows
+    # Each of its steps observes more of the file's rows.
+    ahead: Iterator[object] = field(default_factory=lambda: iter(()))
 
     def observe(self, cells: Cells, proofs: dict[str, pl.Series]) -> None:
         for choice, where in proofs.items():

@@ -115,7 +115,7 @@ class Distribution(RowWise):
     def interval(self, coverage: ArrayLike = 0.9) -> tuple[Floats, Floats]:
         """The two ends of the central interval that holds this probability."""
         z = ndtri((1 - probabilities(coverage, "coverage")) / 2)
-        self._broadcast([z], self._target_axis)
+        self._broadcast([z], self._target_axis)  # so that an error names the shape that was given
         missing = 1 + len(self._target_axis) - z.ndim  # the two ends go before the rows' axis
         lower, upper = self._quantile(np.stack([z, -z]).reshape(2, *[1] * missing, *z.shape))
         return lower, upper
@@ -258,12 +258,12 @@ class Distribution(RowWise):
         def measured() -> Floats:
             return self._chunks.gather(measure, given[None], values=JOINT_VALUES, shape=(2,))[0].T
 
-        level = measured()[0] if is_coverage else given.copy()
+        level = measured()[0] if is_coverage else given
         return Region(level, lambda: measured()[1], lambda y: self.logpdf(y) >= level)
 
     def _region(self, given: Floats, is_coverage: bool) -> Region:
         if self.n_targets > 1:
-            return self._joint_region(given, is_coverage)
+            return self._joint_region(given.copy(), is_coverage)  # it is read again later
         level, size, found = np.empty(len(self)), np.empty(len(self)), []
 
         def work(density: Univariate, rows: slice) -> None:

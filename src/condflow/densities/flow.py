@@ -131,7 +131,6 @@ class FlowDensity(FlowMembers, Blend):
             edges = cut(np.broadcast_to(scores, (len(scores), len(columns))), breaks, *own[:2])
             return integrate(measure, edges, columns, scale=scale, tolerance=tolerances[columns])
 
-        each = integrate_outward(
-            over, values(flat._quantiles(INNER[[0, -1]])[:, 0], np.arange(len(flat)))
-        )
+        ends = flat._quantiles(INNER[[0, -1]])[:, 0]
+        each = integrate_outward(over, values(ends, np.arange(len(flat))))
         return weights @ each.reshape(len(weights), -1)

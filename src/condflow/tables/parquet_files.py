@@ -115,7 +115,7 @@ class ParquetFiles:
 
     def __init__(self, paths: Paths | bytes) -> None:
         self.parts: list[Part] = []
-        self.index: set[str] = set()  # the columns that pandas reads back as an index
+        self.index: set[str] = set()  # the columns in which pandas stored an index
         schema, fields = pa.schema([]), {}
         for source, keys in _sources(paths):
             with _opened(source) as file:
@@ -124,6 +124,7 @@ class ParquetFiles:
                     schema, fields = own.remove_metadata(), _fields(own, source)
                     stored = (own.pandas_metadata or {}).get("index_columns", ())
                     self.index |= {name for name in stored if isinstance(name, str)}
+                    self.index |= set(filter(UNNAMED_INDEX.fullmatch, fields))
                 self.parts.append(Part(source, file.metadata.num_rows, fields, keys))
         self.n_rows = sum(part.n_rows for part in self.parts)
         self.parts = [part for part in self.parts if part.n_rows] or self.parts
