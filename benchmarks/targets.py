@@ -26,7 +26,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks import datasets
 from condflow import Conformal, NormalizingFlowNetwork, simulators
-from condflow.storage import atomic_path
+from condflow.persistence.model_file import atomic_path
 from examples.value_at_risk import LEVELS, backtest
 
 RESULTS = Path(__file__).parent / "results" / "targets.json"

@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 import condflow
-from condflow.storage import FORMAT_VERSION
+from condflow.persistence.migrations import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent / "models"
 NEW_ROWS = pd.DataFrame(

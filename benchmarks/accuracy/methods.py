@@ -18,7 +18,7 @@ from benchmarks.accuracy.scores import Method
 from benchmarks.accuracy.torch_peers import Cde, LightGBMLSS, Zuko
 from benchmarks.accuracy.tree_peers import CatBoost, NGBoost, QuantileForest
 from condflow import NormalizingFlowNetwork
-from condflow.neural.recipes import EFFORTS
+from condflow.ensemble.recipes import EFFORTS
 
 
 class Condflow:

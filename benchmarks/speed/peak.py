@@ -15,11 +15,11 @@ import numpy as np
 from benchmarks.speed.measuring import Cases, best_time, scaled, timed
 from benchmarks.speed.tables import arrays
 from condflow import NormalizingFlowNetwork
-from condflow.neural import fitting
-from condflow.neural.batches import Feeder
-from condflow.neural.members import Member
-from condflow.neural.network import Network
-from condflow.neural.scouts import Scouts
+from condflow.ensemble import fitting
+from condflow.features.base_learners import Scouts
+from condflow.nn.mlp import Network
+from condflow.training.batches import Feeder
+from condflow.training.member import Member
 
 
 def machine_peak(size: int) -> float:

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from condflow.densities.distribution import Distribution
+    from condflow.distribution.distribution import Distribution
     from condflow.estimators.answers import predict_partitions
     from condflow.estimators.base import load, predict_dist
     from condflow.estimators.conformal import Conformal
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
         MixtureDensityNetwork,
         NormalizingFlowNetwork,
     )
-    from condflow.tables.target import Target
+    from condflow.targets.target import Target
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,7 +34,7 @@ __all__ = [
 
 # Names are imported on first use, so that the command line starts without scikit-learn.
 _HOMES = {
-    "densities.distribution": ["Distribution"],
+    "distribution.distribution": ["Distribution"],
     "estimators.answers": ["predict_partitions"],
     "estimators.base": ["load", "predict_dist"],
     "estimators.conformal": ["Conformal"],
@@ -44,7 +44,7 @@ _HOMES = {
         "MixtureDensityNetwork",
         "NormalizingFlowNetwork",
     ],
-    "tables.target": ["Target"],
+    "targets.target": ["Target"],
 }
 
 

@@ -6,8 +6,9 @@ import pytest
 from benchmarks.accuracy.store import Job, Store
 from benchmarks.speed import report, survey
 from condflow import Distribution
+from condflow.data import observations as outcomes
+from condflow.data import schema
 from condflow.estimators import kernels, networks
-from condflow.tables import outcomes, schema
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from condflow.cli.app import app
 from condflow.cli.judging import hold_out
 from condflow.cli.options import Reading, Roles
 from condflow.cli.training import read_training
-from condflow.tables import schema
+from condflow.data import schema
 
 FIT = "fit staff.csv --estimator nkde -o new.condflow"
 TRICKY = ["<script>alert(1)</script>", "$x^$", "=1+1", "[red]x[/]", "\x1b[2J", "^.*$", "@a", "-b"]

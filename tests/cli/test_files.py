@@ -15,7 +15,7 @@ import condflow
 from condflow.cli import sources
 from condflow.cli.options import Reading, Roles
 from condflow.cli.training import read_training
-from condflow.tables.schema import Schema
+from condflow.data.schema import Schema
 
 
 def csv(frame, **options):

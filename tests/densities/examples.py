@@ -4,11 +4,11 @@ import numpy as np
 from scipy import special
 
 from condflow import Distribution
-from condflow.densities.axis import Axis, Grid, Warp
 from condflow.densities.flow import flow_density
-from condflow.densities.mixture import gaussian_mixture
-from condflow.densities.observed import Observed
+from condflow.densities.gaussian_mixture import gaussian_mixture
+from condflow.densities.transformed_target import Observed
 from condflow.flows import chain_of
+from condflow.targets.axis import Axis, Grid, Warp
 
 DEFAULT = ["affine", "tail", "spline"]
 RADIAL = ["affine"] + ["radial"] * 10

@@ -6,8 +6,8 @@ from scipy import stats
 from scipy.special import logsumexp
 
 from condflow import Distribution
-from condflow.densities.base import Joint
-from condflow.densities.mixture import gaussian_mixture
+from condflow.densities.gaussian_mixture import gaussian_mixture
+from condflow.distribution.density import Joint
 from tests.densities.examples import mixture
 
 

@@ -15,7 +15,7 @@ from condflow import (
     NormalizingFlowNetwork,
     simulators,
 )
-from condflow.neural.stacks import Stack
+from condflow.nn.batched_mlp import Stack
 from tests.contract import check_distribution
 
 NETWORKS = [NormalizingFlowNetwork, MixtureDensityNetwork, KernelMixtureNetwork]

@@ -10,8 +10,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from condflow import NormalizingFlowNetwork, Target, simulators
-from condflow.neural import fitting, race
-from condflow.tables import parquet_rows, schema
+from condflow.data import schema
+from condflow.ensemble import fitting
+from condflow.ensemble import selection as race
+from condflow.io import parquet_stream as parquet_rows
 from tests.estimators.crashes import killer
 
 

@@ -6,7 +6,7 @@ from scipy import stats
 from scipy.spatial.distance import jensenshannon
 
 from condflow import Distribution
-from condflow.densities.mixture import gaussian_mixture
+from condflow.densities.gaussian_mixture import gaussian_mixture
 from condflow.evaluation import NoFeaturesBaseline, hellinger, js_divergence, kl_divergence
 
 

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from condflow import Distribution, simulators
-from condflow.densities.mixture import gaussian_mixture
+from condflow.densities.gaussian_mixture import gaussian_mixture
 from condflow.evaluation import LinearBaseline, permutation_importance
 
 

@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 
 from condflow import ConditionalKDE, Distribution, simulators
 from condflow import evaluation as ev
-from condflow.densities.mixture import gaussian_mixture
+from condflow.densities.gaussian_mixture import gaussian_mixture
 
 X, Y = simulators.Econ().sample(50, random_state=0)
 MEAN, STD = X[:, 0] ** 2, 1 + X[:, 0]

@@ -11,15 +11,17 @@ from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
 
 from condflow import Distribution
+from condflow.data import folds
+from condflow.data.examples import Examples
+from condflow.ensemble import stacking as blending
+from condflow.features.base_learners import Ridge
+from condflow.features.expansion import Contrasts, Ramps
+from condflow.features.forest import Forest
+from condflow.features.inputs import padded
 from condflow.flows import chain_of
-from condflow.neural import blending, folds, variational
-from condflow.neural.forest import Forest
-from condflow.neural.heads import FlowHead
-from condflow.neural.inputs import padded
-from condflow.neural.mixture_heads import KernelHead, MixtureHead
-from condflow.neural.scouts import Ridge
-from condflow.neural.views import Contrasts, Ramps
-from condflow.tables.examples import Examples
+from condflow.nn import variational
+from condflow.nn.heads import FlowHead
+from condflow.nn.mixture_heads import KernelHead, MixtureHead
 
 
 def heads(d):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from condflow import NormalizingFlowNetwork
-from condflow.neural.screening import relevant_columns
+from condflow.features.screening import relevant_columns
 
 
 def found(x, y, weights=None, rows=None):

@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose
 from sklearn.model_selection import StratifiedKFold, TimeSeriesSplit
 
 from condflow import NormalizingFlowNetwork, simulators
-from condflow.neural import batches, compiling
+from condflow.training import batches
+from condflow.training import compilation as compiling
 
 X, Y = simulators.HeteroscedasticSine().sample(256, random_state=0)
 SMALL = {"flows": ["affine"], "hidden_sizes": (8,), "features": "plain", "n_members": 1}

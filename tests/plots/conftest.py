@@ -3,7 +3,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from condflow import Distribution
-from condflow.densities.mixture import gaussian_mixture
+from condflow.densities.gaussian_mixture import gaussian_mixture
 
 
 @pytest.fixture

@@ -17,10 +17,10 @@ from condflow.cli.reader import Reader, kind_of
 from condflow.cli.sources import Batch, Source, open_source, read_again
 from condflow.cli.spelling import Cells
 from condflow.cli.terminal import count, note, progress
+from condflow.data.observations import read_groups, read_observations
+from condflow.data.schema import Schema
+from condflow.data.values import Matcher, listing, locate
 from condflow.estimators.base import DensityEstimator, load
-from condflow.tables.outcomes import read_groups, read_outcomes
-from condflow.tables.schema import Schema
-from condflow.tables.values import Matcher, listing, locate
 
 MEMORY_CELLS = 50_000_000  # a Parquet file with more is never held in memory
 SAMPLE_ROWS, SAMPLE_CELLS = 200_000, 8_000_000
@@ -155,7 +155,7 @@ def assemble(
     if name := roles.get("weight"):
         data = replace(data, weights=read(name, "number", "weight").to_numpy())
         with data.naming_file_rows():
-            read_outcomes(data.y, sample_weight=data.weights)
+            read_observations(data.y, sample_weight=data.weights)
     if name := roles.get("group"):
         labels = read(name, "category", "group").alias("").cast(pl.String).str.to_lowercase()
         data = replace(data, groups=read_groups(labels, len(data)))

@@ -17,11 +17,11 @@ from condflow.cli.options import ESTIMATORS, Reading, Roles, Settings, numbers
 from condflow.cli.sinks import check_output, write_parts
 from condflow.cli.terminal import count, note, say, show_json, show_table
 from condflow.cli.training import read_training
+from condflow.data.schema import Schema
+from condflow.data.values import Matcher, listing
 from condflow.estimators.base import DensityEstimator
 from condflow.evaluation.verdict import MODEL, is_clear
-from condflow.tables.schema import Schema
-from condflow.tables.target import Target
-from condflow.tables.values import Matcher, listing
+from condflow.targets.target import Target
 
 
 def fit(

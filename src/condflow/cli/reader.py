@@ -10,7 +10,7 @@ from condflow.cli.options import Reading
 from condflow.cli.sources import Batch, Source
 from condflow.cli.spelling import Cells, Convention, Dates, Numerals
 from condflow.cli.terminal import count, note
-from condflow.tables.values import BOOLEANS, are_codes, plainly_numbers
+from condflow.data.values import BOOLEANS, are_codes, plainly_numbers
 
 SAMPLE = 2_000  # distinct values that decide a column's kind
 IDENTIFIER = re.compile(

@@ -11,8 +11,8 @@ from condflow import evaluation, plots
 from condflow.cli.terminal import count, note, say, show_json, show_table
 from condflow.estimators.networks import NormalizingFlowNetwork
 from condflow.evaluation.estimates import estimate
+from condflow.persistence.model_file import atomic_path
 from condflow.simulators import RotatingMoons, Salaries
-from condflow.storage import atomic_path
 
 TEST_ROWS = 5_000
 ANGLES = (0.1, 0.75, 1.4)

@@ -13,7 +13,7 @@ from typing import Any, TextIO
 
 import polars as pl
 
-from condflow.storage import atomic_path
+from condflow.persistence.model_file import atomic_path
 
 SHEET_ROWS, SHEET_COLUMNS = 1_048_576, 16_384
 FORMULA = r"^\s*[-+=@]|^[\t\r]"

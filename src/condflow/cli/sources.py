@@ -22,7 +22,7 @@ import python_calamine as calamine
 from condflow.cli.options import Reading
 from condflow.cli.spelling import Cells
 from condflow.cli.terminal import count, note
-from condflow.tables.values import Matcher, fold, listing
+from condflow.data.values import Matcher, fold, listing
 
 BATCH_CELLS = 400_000
 HEAD_ROWS = 100  # the header is looked for among these
@@ -109,7 +109,7 @@ def _batch_rows(width: int) -> int:
 
 
 def _parquet(name: str, stored: Path | bytes) -> Source:
-    from condflow.tables.parquet_files import ParquetFiles
+    from condflow.io.parquet import ParquetFiles
 
     files, done = ParquetFiles(stored), 0
     if not (n_rows := files.n_rows):

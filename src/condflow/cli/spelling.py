@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from condflow.cli.terminal import note
-from condflow.tables.values import NO_VALUE
+from condflow.data.values import NO_VALUE
 
 LOOKALIKES = {chr(0xFF10 + digit): str(digit) for digit in range(10)} | {
     "\N{FULLWIDTH FULL STOP}": ".",

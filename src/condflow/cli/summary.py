@@ -7,10 +7,10 @@ import numpy as np
 
 from condflow.cli.datasets import Dataset, fit_record, load_model
 from condflow.cli.terminal import count, say, show_json, show_table
+from condflow.data.schema import Column, Schema
+from condflow.data.values import listing
 from condflow.evaluation import Comparison
 from condflow.evaluation.verdict import MODEL, against_baselines
-from condflow.tables.schema import Column, Schema
-from condflow.tables.values import listing
 
 LEGEND = "Lower NLL and CRPS are better; CRPS is a typical error, in the target's units."
 MOST_COLUMNS = 200

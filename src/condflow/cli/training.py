@@ -13,7 +13,7 @@ from condflow.cli.options import Reading, Roles
 from condflow.cli.reader import Reader, kind_of, merge_cases, remark_on_numbers, why_useless
 from condflow.cli.sources import TOTALS_LEFT_OUT, open_source
 from condflow.cli.terminal import count, note
-from condflow.tables.schema import check_width
+from condflow.data.schema import check_width
 
 AS_CATEGORIES = "read the column with --categorical, "
 

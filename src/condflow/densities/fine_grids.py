@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import ndtr
 
-from condflow.densities.base import Univariate, power
 from condflow.densities.flow import FlowDensity
+from condflow.distribution.density import Univariate, power
 from condflow.numerics.arrays import Floats, normal_logpdf
 from condflow.numerics.quadrature import Index
 
 if TYPE_CHECKING:
-    from condflow.densities.observed import Observed
+    from condflow.densities.transformed_target import Observed
 
 TOLERANCE = 3e-5  # of the formula's remainder, as a share of the spread
 REMAINDER = 0.01  # in steps, for a Gaussian one step wide. It falls with the square of the width.

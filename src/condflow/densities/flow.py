@@ -6,9 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from condflow.densities.base import Density
-from condflow.densities.blend import Blend
-from condflow.densities.expectations import (
+from condflow.densities.flow_members import FlowMembers
+from condflow.densities.joint_flow import JointFlowDensity
+from condflow.densities.member_mixture import Blend
+from condflow.distribution.density import Density
+from condflow.distribution.expectations import (
     INNER,
     LARGEST,
     Integrand,
@@ -16,8 +18,6 @@ from condflow.densities.expectations import (
     integrate_outward,
     per_row,
 )
-from condflow.densities.flow_members import FlowMembers
-from condflow.densities.joint_flow import JointFlowDensity
 from condflow.flows import Affine, Chain, Radial, Spline, Tail, radial, spline
 from condflow.flows.chain import by_row
 from condflow.numerics.arrays import Array, Floats

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import ndtri
 
-from condflow.densities.base import Density, Rows
-from condflow.densities.blend import choose
+from condflow.densities.member_mixture import choose
+from condflow.distribution.density import Density, Rows
 from condflow.flows import Affine, Chain
 from condflow.flows.chain import by_row
 from condflow.numerics.arrays import Floats, take_last

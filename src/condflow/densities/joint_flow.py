@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
-from condflow.densities.base import N_POINTS, Joint, Marginals, log_average
-from condflow.densities.blend import choose
 from condflow.densities.flow_members import FlowMembers
+from condflow.densities.member_mixture import choose
+from condflow.distribution.density import N_POINTS, Joint, Marginals, log_average
 from condflow.flows.chain import of_member
 from condflow.numerics.arrays import Floats, normal_logpdf
 from condflow.numerics.parallel import BLOCK, slices

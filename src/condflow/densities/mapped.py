@@ -3,7 +3,7 @@
 from copy import copy
 from typing import Any, Self
 
-from condflow.densities.base import Density, Rows
+from condflow.distribution.density import Density, Rows
 from condflow.numerics.arrays import Floats
 from condflow.numerics.parallel import cached
 

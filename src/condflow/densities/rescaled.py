@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from condflow.densities.base import Univariate
-from condflow.densities.expectations import Integrand
 from condflow.densities.mapped import Mapped
+from condflow.distribution.density import Univariate
+from condflow.distribution.expectations import Integrand
 from condflow.numerics.arrays import Floats
 
 

@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from condflow.densities.distribution import Distribution
-from condflow.densities.queries import numbers
+from condflow.data.values import fold
+from condflow.distribution.broadcasting import numbers
+from condflow.distribution.distribution import Distribution
 from condflow.estimators.base import predict_dist
 from condflow.numerics.arrays import Floats
-from condflow.tables.values import fold
 
 
 @dataclass(frozen=True, kw_only=True)

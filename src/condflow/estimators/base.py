@@ -14,15 +14,16 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from condflow import storage
-from condflow.densities.base import Density, Rows
-from condflow.densities.distribution import Distribution
+from condflow.data.examples import Examples
+from condflow.data.observations import read_groups, read_observations
+from condflow.data.schema import Schema
+from condflow.densities.transformed_target import in_target_units
+from condflow.distribution.density import Density, Rows
+from condflow.distribution.distribution import Distribution
 from condflow.numerics.arrays import Floats
-from condflow.tables.examples import Examples
-from condflow.tables.outcomes import read_groups, read_outcomes
-from condflow.tables.schema import Schema
-from condflow.tables.strays import pull_in_strays
-from condflow.tables.target import TargetSpace
+from condflow.persistence import model_file
+from condflow.targets.outliers import clip_outliers
+from condflow.targets.target import TargetSpace
 
 
 class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
@@ -72,29 +73,31 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
         """
         schema = Schema.infer(X)
         columns = schema.read(X)
-        outcomes = read_outcomes(y, len(columns), y_upper=y_upper, sample_weight=sample_weight)
-        if (np.isinf([outcomes.y, outcomes.y_upper]).all(axis=1)).any():
+        observations = read_observations(
+            y, len(columns), y_upper=y_upper, sample_weight=sample_weight
+        )
+        if (np.isinf([observations.y, observations.y_upper]).all(axis=1)).any():
             raise ValueError("Every row is censored on the same side, so no scale can be learned.")
-        self._check_rows(int(np.count_nonzero(outcomes.weights)))
-        outcomes = pull_in_strays(outcomes)
-        space = TargetSpace.fit(self.target, outcomes)
-        train = Examples.of(columns, outcomes, space, read_groups(groups, len(columns)))
+        self._check_rows(int(np.count_nonzero(observations.weights)))
+        observations = clip_outliers(observations)
+        space = TargetSpace.fit(self.target, observations)
+        train = space.examples(columns, observations, read_groups(groups, len(columns)))
 
         validation = None
         if X_val is not None and y_val is not None:
             columns = schema.read(X_val)
-            held_out = read_outcomes(
+            held_out = read_observations(
                 y_val,
                 len(columns),
                 y_upper=y_upper_val,
                 sample_weight=sample_weight_val,
-                names=outcomes.names,
+                names=observations.names,
             )
-            validation = Examples.of(columns, pull_in_strays(held_out), space)
+            validation = space.examples(columns, clip_outliers(held_out))
         elif any(part is not None for part in (X_val, y_val, sample_weight_val, y_upper_val)):
             raise ValueError("A validation set needs both X_val and y_val.")
 
-        with self._draft(schema, space, outcomes.names) as draft:
+        with self._draft(schema, space, observations.names) as draft:
             draft._fit(train, validation)
         return self
 
@@ -102,7 +105,7 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
     def _draft(self, schema: Schema, space: TargetSpace, names: tuple[str, ...]) -> Iterator[Self]:
         """A copy to fit, so that a failed or interrupted fit leaves this estimator as it was."""
         draft = copy(self)
-        for name in [name for name in vars(draft) if storage.is_fitted_state(name)]:
+        for name in [name for name in vars(draft) if model_file.is_fitted_state(name)]:
             delattr(draft, name)
         draft.schema_, draft.target_space_, draft.target_names_ = schema, space, names
         draft.n_features_in_ = len(schema.columns)
@@ -151,18 +154,21 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
     ) -> float:
         """The mean log likelihood, in the target's own units. Higher is better."""
         dist = self.predict_dist(X)
-        outcomes = read_outcomes(
+        observations = read_observations(
             y, len(dist), y_upper=y_upper, sample_weight=sample_weight, names=self.target_names_
         )
-        ends = [end[:, 0] if dist.n_targets == 1 else end for end in (outcomes.y, outcomes.y_upper)]
-        counted = outcomes.weights > 0
+        ends = [
+            end[:, 0] if dist.n_targets == 1 else end
+            for end in (observations.y, observations.y_upper)
+        ]
+        counted = observations.weights > 0
         scores = dist.log_likelihood(*ends)
-        return float(np.average(scores[counted], weights=outcomes.weights[counted]))
+        return float(np.average(scores[counted], weights=observations.weights[counted]))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fitted model to one file, which `condflow.load` reads."""
         check_is_fitted(self)
-        storage.write(self, path)
+        model_file.write(self, path)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -175,16 +181,16 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
 def _density(
     conditional: Callable[[Floats], Density], space: TargetSpace, columns: Floats, rows: Rows
 ) -> Density:
-    return space.observe(conditional(columns[rows]))
+    return in_target_units(conditional(columns[rows]), space.axes)
 
 
 def load(path: str | PathLike[str]) -> Any:
     """Read a model that `save` wrote. No code from the file is run."""
     # Importing these modules registers every class that a file may hold.
+    from condflow.ensemble import ensemble  # noqa: F401
     from condflow.estimators import baselines, conformal, kernels, networks  # noqa: F401
-    from condflow.neural import ensemble  # noqa: F401
 
-    return storage.read(path)
+    return model_file.read(path)
 
 
 def predict_dist(model: Any, X: Any) -> Distribution:

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from condflow.densities.base import Density
-from condflow.densities.mixture import gaussian_mixture
+from condflow.data.examples import Examples
+from condflow.densities.gaussian_mixture import gaussian_mixture
+from condflow.distribution.density import Density
 from condflow.estimators.base import DensityEstimator
 from condflow.estimators.kernels import UncensoredEstimator
+from condflow.features.encoding import Encoder
 from condflow.kernels.kde import choose_bandwidths
 from condflow.kernels.points import Points, dequantized, nearness
 from condflow.kernels.smoother import moments
 from condflow.numerics.arrays import Floats, normal_log_mass, normal_logpdf
 from condflow.numerics.centers import choose_centers, cluster_means, distinct_rows
-from condflow.records import record
-from condflow.tables.encoding import Encoder
-from condflow.tables.examples import Examples
+from condflow.persistence.registry import stored
 
 _PENALTIES = np.geomspace(1e-6, 1e6, 25)
 _FOLDS = 5
@@ -27,7 +27,7 @@ _KDE_ROWS, _MERGED_ROWS = 4000, 50_000  # that choose the bandwidth, and that gi
 _MAX_KERNELS = 64
 
 
-@record
+@stored("LinearBaseline")
 class LinearBaseline(DensityEstimator):
     """Ridge regression with Gaussian errors of one size, correlated between targets.
 
@@ -81,7 +81,7 @@ class LinearBaseline(DensityEstimator):
         return len(self.coefficients_) + self.cholesky_.size
 
 
-@record
+@stored("NoFeaturesBaseline")
 class NoFeaturesBaseline(UncensoredEstimator):
     """The distribution of y alone, the same for every row: a kernel density estimate."""
 

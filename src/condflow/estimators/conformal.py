@@ -8,20 +8,20 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from condflow import storage
-from condflow.densities.distribution import Distribution
-from condflow.densities.regions import Region
+from condflow.data.observations import read_labels, read_observations
+from condflow.data.values import as_moment
+from condflow.distribution.distribution import Distribution
+from condflow.distribution.regions import Region
 from condflow.estimators.base import predict_dist
 from condflow.numerics.arrays import Floats
-from condflow.records import record
-from condflow.tables.outcomes import read_labels, read_outcomes
-from condflow.tables.values import as_moment
+from condflow.persistence import model_file
+from condflow.persistence.registry import stored
 
 _SLACK = 1e-7  # keeps a tie with the threshold inside, through the rounding of a root search
 _SMALLEST_TAIL = 1e-300
 
 
-@record
+@stored("Conformal")
 class Conformal:
     """Split conformal prediction around a fitted model, pipeline or search.
 
@@ -35,7 +35,7 @@ class Conformal:
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Score the calibration rows. With `groups`, the guarantee can be had for each group."""
         dist = predict_dist(self.model, X)
-        observed = read_outcomes(y, len(dist), names=dist.names).y
+        observed = read_observations(y, len(dist), names=dist.names).y
         tails = [_log_tail(part, observed[:, j]) for j, part in enumerate(_marginals(dist))]
         self.log_tails_ = np.min(tails, axis=0)
         self.log_densities_ = dist.logpdf(observed[:, 0] if dist.n_targets == 1 else observed)
@@ -66,7 +66,7 @@ class Conformal:
     def save(self, path: str | PathLike[str]) -> None:
         """Write the calibration and its condflow model to one file, which `condflow.load` reads."""
         self._check_fitted()
-        storage.write(self, path)
+        model_file.write(self, path)
 
     def __repr__(self) -> str:
         return f"Conformal({self.model!r})"

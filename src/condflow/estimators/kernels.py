@@ -8,7 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from condflow.densities.base import Density
+from condflow.data.examples import Examples
+from condflow.distribution.density import Density
 from condflow.estimators.base import DensityEstimator
 from condflow.kernels import least_squares
 from condflow.kernels.kde import choose_bandwidths
@@ -17,8 +18,7 @@ from condflow.kernels.points import Points
 from condflow.kernels.smoother import GaussianWindow, Kernels, Standardizer, smooth
 from condflow.numerics.arrays import Floats
 from condflow.numerics.centers import choose_centers
-from condflow.records import record
-from condflow.tables.examples import Examples
+from condflow.persistence.registry import stored
 
 MAX_ROWS = 200_000  # for estimators that keep a kernel for each row
 MAX_CENTERS = 5000
@@ -70,7 +70,7 @@ class KernelEstimator(UncensoredEstimator):
         return 2 * self.kernels_.y.size + self.kernels_.x.shape[1]
 
 
-@record
+@stored("ConditionalKDE")
 class ConditionalKDE(KernelEstimator):
     """A Gaussian kernel density estimate of (x, y), divided by that of x.
 
@@ -108,7 +108,7 @@ class ConditionalKDE(KernelEstimator):
         return Kernels(train.x, train.y, np.log(train.weights), GaussianWindow(x), y)
 
 
-@record
+@stored("NeighborKDE")
 class NeighborKDE(KernelEstimator):
     """A kernel density estimate over the targets of the rows near x.
 
@@ -163,7 +163,7 @@ class NeighborKDE(KernelEstimator):
         return kernels
 
 
-@record
+@stored("LeastSquaresCDE")
 class LeastSquaresCDE(KernelEstimator):
     """Fits p(x, y) / p(x) as a sum of Gaussian kernels, by ridge regression.
 

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from condflow.data.examples import Examples
 from condflow.estimators.neural import NetworkEstimator
+from condflow.estimators.settings import is_auto
 from condflow.flows import Affine, Autoregressive, Flow, Spline, Tail, chain_of
-from condflow.neural.heads import FlowHead, Head
-from condflow.neural.mixture_heads import KernelHead, MixtureHead
-from condflow.neural.settings import is_auto
-from condflow.records import record
-from condflow.tables.examples import Examples
+from condflow.nn.heads import FlowHead, Head
+from condflow.nn.mixture_heads import KernelHead, MixtureHead
+from condflow.persistence.registry import stored
 
 MAX_CENTERS = 10_000
 MANY_ROWS = 20_000  # from which a finer spline pays
 
 
-@record
+@stored("NormalizingFlowNetwork")
 @dataclass(eq=False, repr=False)
 class NormalizingFlowNetwork(NetworkEstimator):
     """A network reads x and gives the parameters of flows that carry y to a standard normal.
@@ -40,7 +40,7 @@ class NormalizingFlowNetwork(NetworkEstimator):
         return FlowHead(chain), {"flows": chain.flows}
 
 
-@record
+@stored("MixtureDensityNetwork")
 @dataclass(eq=False, repr=False)
 class MixtureDensityNetwork(NetworkEstimator):
     """A network gives the weights, means and covariances of `n_components` Gaussians.
@@ -60,7 +60,7 @@ class MixtureDensityNetwork(NetworkEstimator):
         return MixtureHead(d, float(self.entropy_penalty), count), {"n_components": count}
 
 
-@record
+@stored("KernelMixtureNetwork")
 @dataclass(eq=False, repr=False)
 class KernelMixtureNetwork(NetworkEstimator):
     """A network gives only weights, over `n_centers` fixed centres times `n_widths` trained widths.

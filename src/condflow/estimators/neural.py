@@ -12,18 +12,18 @@ import numpy as np
 from joblib import Parallel
 from threadpoolctl import threadpool_limits
 
-from condflow.densities.base import Density
+from condflow.data.examples import Examples, Stream
+from condflow.distribution.density import Density
+from condflow.ensemble.plan import Plan
 from condflow.estimators.base import DensityEstimator
-from condflow.neural.heads import Head
-from condflow.neural.plan import Plan
-from condflow.neural.settings import check_settings, is_auto
+from condflow.estimators.settings import check_settings, is_auto
+from condflow.nn.heads import Head
 from condflow.numerics.arrays import Floats
-from condflow.tables.examples import Examples, Stream
-from condflow.tables.strays import pull_in_strays
-from condflow.tables.target import TargetSpace
+from condflow.targets.outliers import clip_outliers
+from condflow.targets.target import TargetSpace
 
 if TYPE_CHECKING:
-    from condflow.tables.parquet_files import Paths
+    from condflow.io.parquet import Paths
 
 Noise = float | str | tuple[float, float]
 
@@ -95,18 +95,18 @@ class NetworkEstimator(DensityEstimator):
         A sample makes the automatic choices, and the networks then train on through the other
         rows. These wait in the temporary folder, at 8 bytes a cell.
         """
-        from condflow.tables.parquet_rows import ParquetRows
+        from condflow.io.parquet_stream import ParquetRows
 
         check_settings(self.get_params(deep=False))
         if not (is_auto(self.cv) or isinstance(self.cv, Integral)):
             raise ValueError("fit_parquet shuffles the rows, so cv must be 'auto' or a number.")
         with TemporaryDirectory(prefix="condflow-") as scratch:
             rows = ParquetRows(paths, target, features, weight, Path(scratch), self._rng())
-            schema, columns, outcomes = rows.sample(self.target)
-            outcomes = pull_in_strays(outcomes)
-            space = TargetSpace.fit(self.target, outcomes)
-            with self._draft(schema, space, outcomes.names) as draft:
-                draft._fit(Examples.of(columns, outcomes, space), None, rows.rest(space))
+            schema, columns, observations = rows.sample(self.target)
+            observations = clip_outliers(observations)
+            space = TargetSpace.fit(self.target, observations)
+            with self._draft(schema, space, observations.names) as draft:
+                draft._fit(space.examples(columns, observations), None, rows.rest(space))
         return self
 
     def _rng(self) -> np.random.Generator:
@@ -121,14 +121,14 @@ class NetworkEstimator(DensityEstimator):
         head, head_settings = self._head(train)
 
         # Imported here, since loading a model and predicting need no JAX.
-        from condflow.neural.fitting import Fitting
-        from condflow.neural.progress import progress_bar
+        from condflow.ensemble.fitting import Fitting
+        from condflow.progress import progress_bar
 
         rng = self._rng()
         with (
             threadpool_limits(1, "blas"),  # the members fill the cores
             Parallel(self.n_jobs, prefer="threads") as parallel,
-            progress_bar(self.verbose) as report,
+            progress_bar("Training", self.verbose) as report,
         ):
             fitting = Fitting(
                 plan, head, self.schema_, train, validation, self.cv, rng, parallel, report

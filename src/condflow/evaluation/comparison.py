@@ -15,14 +15,14 @@ from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, KFold, check_cv
 from sklearn.utils import _safe_indexing
 
-from condflow.densities.distribution import Distribution
+from condflow.data.observations import read_groups, read_observations
+from condflow.distribution.distribution import Distribution
 from condflow.estimators.base import DensityEstimator, predict_dist
 from condflow.estimators.baselines import LinearBaseline, NoFeaturesBaseline
 from condflow.evaluation.estimates import Estimate, aligned, estimate
 from condflow.evaluation.scores import inside, read_targets
 from condflow.numerics.arrays import Floats
-from condflow.tables.outcomes import read_groups, read_outcomes
-from condflow.tables.target import Target, TargetSpace
+from condflow.targets.target import Target, TargetSpace
 
 METRICS = ("nll", "crps", "coverage", "width")
 
@@ -143,7 +143,7 @@ def compare(
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, not {level}.")
     models = _named(estimators, at_least_one=not baselines)
-    outcomes = read_outcomes(y, np.shape(X)[0], sample_weight=sample_weight)
+    outcomes = read_observations(y, np.shape(X)[0], sample_weight=sample_weight)
     values, weights = outcomes.y if len(outcomes.names) > 1 else outcomes.y[:, 0], outcomes.weights
     codes = read_groups(groups, len(values))
     kind = TargetSpace.fit(_stated_target(models, target), outcomes).targets

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from condflow.densities.base import Density
-from condflow.densities.distribution import Distribution
+from condflow.distribution.density import Density
+from condflow.distribution.distribution import Distribution
 from condflow.numerics.arrays import Floats
 from condflow.numerics.parallel import slices
 

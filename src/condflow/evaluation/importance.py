@@ -7,7 +7,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from condflow.densities.distribution import Distribution
+from condflow.distribution.distribution import Distribution
 from condflow.estimators.base import predict_dist
 from condflow.evaluation.estimates import Estimate, aligned, estimate
 from condflow.evaluation.scores import pinball, read_targets

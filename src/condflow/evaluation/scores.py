@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from condflow.densities.distribution import Distribution, Seed
+from condflow.data.observations import read_observations
+from condflow.distribution.distribution import Distribution, Seed
 from condflow.estimators.base import predict_dist
 from condflow.evaluation.divergences import expect_log_densities
 from condflow.numerics.arrays import Floats
 from condflow.numerics.parallel import slices
-from condflow.tables.outcomes import read_outcomes
 
 Weights = ArrayLike | None
 _DRAWS_AT_ONCE = 2**19
@@ -118,7 +118,7 @@ def interval_width(
     per_row: bool = False,
 ) -> Any:
     """The length of the central interval."""
-    weights = read_outcomes(np.zeros(len(dist)), sample_weight=sample_weight).weights
+    weights = read_observations(np.zeros(len(dist)), sample_weight=sample_weight).weights
     lower, upper = dist.interval(_levels(dist, level))
     return _mean(np.moveaxis(upper - lower, np.ndim(level), 0), weights, per_row)
 
@@ -172,7 +172,7 @@ def read_targets(
     dist: Distribution, y: Any, sample_weight: Weights = None, y_upper: Any = None
 ) -> tuple[Floats, Floats, Floats]:
     """Both ends of each outcome, shaped as `dist` takes them, and the weights."""
-    rows = read_outcomes(
+    rows = read_observations(
         y, len(dist), y_upper=y_upper, sample_weight=sample_weight, names=dist.names
     )
     targets = 0 if dist.n_targets == 1 else slice(None)

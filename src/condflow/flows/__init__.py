@@ -2,7 +2,7 @@
 
 from condflow.flows.affine import Affine
 from condflow.flows.autoregressive import Autoregressive
-from condflow.flows.base import Flow
+from condflow.flows.base import Flow, register_flow
 from condflow.flows.chain import Chain
 from condflow.flows.names import chain_of
 from condflow.flows.planar import Planar
@@ -22,4 +22,5 @@ __all__ = [
     "Tail",
     "Triangular",
     "chain_of",
+    "register_flow",
 ]

@@ -8,7 +8,7 @@ import numpy as np
 from condflow.flows.base import Flow, Slots
 from condflow.numerics.arrays import Array, namespace, total
 from condflow.numerics.primitives import split
-from condflow.records import record
+from condflow.persistence.registry import stored
 
 MAX_LOG_SCALE = 15.0
 
@@ -19,7 +19,7 @@ class Parameters(NamedTuple):
     log_det: Array
 
 
-@record
+@stored("Affine")
 @dataclass(frozen=True)
 class Affine(Flow):
     """z = (y - location) / scale. In this form the location stays put while the scale shrinks."""

@@ -13,7 +13,7 @@ from condflow.flows.spline import Spline
 from condflow.flows.tail import Tail
 from condflow.numerics.arrays import Array, Floats, namespace, strictly_lower
 from condflow.numerics.primitives import split
-from condflow.records import record
+from condflow.persistence.registry import stored
 
 REACH = 5.0  # earlier targets steer less and less beyond this, which keeps the moments finite
 
@@ -26,7 +26,7 @@ class Parameters(NamedTuple):
     weights: tuple[Array, ...]  # each (d - 1, M, outputs, inputs)
 
 
-@record
+@stored("Autoregressive")
 @dataclass(frozen=True)
 class Autoregressive(Flow):
     """Carries each target through `flows`, whose parameters also depend on the earlier targets.

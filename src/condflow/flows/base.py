@@ -1,12 +1,14 @@
 """What every flow supplies."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from condflow.numerics.arrays import Array, Floats
+from condflow.persistence.registry import Class, stored
 
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 
@@ -66,6 +68,36 @@ class Flow(ABC):
 
     @abstractmethod
     def inverse(self, params: Any, z: Array) -> Array: ...
+
+
+def register_flow(name: str) -> Callable[[Class], Class]:
+    """Let models with a flow of your own be saved and loaded.
+
+    The file holds only this name and the dataclass's fields. The process that loads it must have
+    imported the class, so no code comes from the file.
+
+    Parameters
+    ----------
+    name : str
+        The name in model files, with a prefix of your own and a dot: "acme.Shift".
+
+    Returns
+    -------
+    callable
+        A decorator for a frozen dataclass that derives from `Flow`.
+
+    Examples
+    --------
+    >>> from dataclasses import dataclass
+    >>> from condflow.flows import Spline, register_flow
+    >>> @register_flow("acme.FineSpline")
+    ... @dataclass(frozen=True)
+    ... class FineSpline(Spline):
+    ...     bins: int = 32
+    """
+    if not isinstance(name, str) or "." not in name:  # undotted names are kept for condflow's own
+        raise ValueError(f"A flow's name needs a prefix, as in 'acme.Shift'; got {name!r}.")
+    return stored(name)
 
 
 def stagger(position: int, size: int, like: Array) -> Array:

@@ -9,10 +9,10 @@ import numpy as np
 from condflow.flows.base import Flow, Slots
 from condflow.numerics.arrays import Array, Floats, namespace
 from condflow.numerics.primitives import split
-from condflow.records import record
+from condflow.persistence.registry import stored
 
 
-@record
+@stored("Chain")
 @dataclass(frozen=True)
 class Chain:
     """The flows in order from the data to the base, for M models of n rows each.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from condflow.flows.base import Flow, stagger
 from condflow.numerics.arrays import Array, namespace
 from condflow.numerics.primitives import split
-from condflow.records import record
+from condflow.persistence.registry import stored
 
 MARGIN = 1.001  # w.u stays above -1 / MARGIN
 NEWTON_STEPS = 20  # enough for w.u from that bound up to 1e12
@@ -19,7 +19,7 @@ class Parameters(NamedTuple):
     wu: Array
 
 
-@record
+@stored("Planar")
 @dataclass(frozen=True)
 class Planar(Flow):
     """z = y + u tanh(w.y + b), with w.u > -1."""

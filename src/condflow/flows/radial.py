@@ -6,7 +6,7 @@ from typing import NamedTuple
 from condflow.flows.base import Flow, stagger
 from condflow.numerics.arrays import Array, namespace, positive
 from condflow.numerics.primitives import split
-from condflow.records import record
+from condflow.persistence.registry import stored
 
 
 class Parameters(NamedTuple):
@@ -22,7 +22,7 @@ def _length(offset: Array) -> Array:
     return xp.sqrt((offset * offset).sum(axis=0) + 1e-30)  # keeps the gradient finite at zero
 
 
-@record
+@stored("Radial")
 @dataclass(frozen=True)
 class Radial(Flow):
     """z = y + alpha beta (y - gamma) / (alpha + |y - gamma|), with alpha > 0 and beta > -1."""

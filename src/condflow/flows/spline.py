@@ -9,7 +9,7 @@ import numpy as np
 from condflow.flows.base import Flow
 from condflow.numerics.arrays import Array, namespace, positive, total
 from condflow.numerics.primitives import pick, rank, running_sums, split
-from condflow.records import record
+from condflow.persistence.registry import stored
 
 MAX_LOG_SIZE = 4.0  # of a bin's width or height, before they are normalised
 MAX_LOG_SLOPE = 6.0
@@ -46,7 +46,7 @@ def _piece(params: Parameters, knots: Array, value: Array) -> Piece:
     return Piece(start, end - start, base, top - base, first_slope, last_slope)
 
 
-@record
+@stored("Spline")
 @dataclass(frozen=True)
 class Spline(Flow):
     """`bins` monotone pieces on [-bound, bound], which join the identity smoothly outside."""

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 from condflow.flows.base import Flow
 from condflow.numerics.arrays import Array, namespace, positive, total
 from condflow.numerics.primitives import log1p_square, split
-from condflow.records import record
+from condflow.persistence.registry import stored
 
 TINY = 1e-9  # below this, log(1 + r^2) is r^2 to the last digit
 
@@ -21,7 +21,7 @@ def _stretched(params: Parameters, value: Array) -> Array:
     return namespace(value, params.left).maximum(value * params.right, value * -params.left)
 
 
-@record
+@stored("Tail")
 @dataclass(frozen=True)
 class Tail(Flow):
     """z = sign(y) sqrt(log(1 + lambda y^2) / lambda), with one lambda for each side.

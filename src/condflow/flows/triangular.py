@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from condflow.flows.base import Flow
 from condflow.numerics.arrays import Array, namespace, solve_unit_lower, strictly_lower
-from condflow.records import record
+from condflow.persistence.registry import stored
 
 
 class Parameters(NamedTuple):
     lower: Array  # (d, d, ...)
 
 
-@record
+@stored("Triangular")
 @dataclass(frozen=True)
 class Triangular(Flow):
     """z = y + L y, with L strictly lower triangular. For one target it is the identity."""

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from condflow.densities.base import Joint, Rows, Univariate
-from condflow.densities.mixture import gaussian_mixture
+from condflow.densities.gaussian_mixture import gaussian_mixture
+from condflow.distribution.density import Joint, Rows, Univariate
 from condflow.kernels.points import normalize, relative
 from condflow.numerics.arrays import Floats, logsumexp, take_last
 

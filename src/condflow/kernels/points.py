@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
-from condflow.densities.base import Rows
+from condflow.data.examples import Examples
+from condflow.distribution.density import Rows
 from condflow.numerics.arrays import LOG_SQRT_2PI, Floats, normal_log_mass, normal_logpdf
 from condflow.numerics.centers import distinct_rows
-from condflow.tables.examples import Examples
 
 BANDWIDTH_LIMITS = 1e-3, 1e2  # of a search, in standard deviations
 BLOCK = 2**17  # pairs of rows that are held at once

@@ -6,22 +6,22 @@ from typing import Self
 
 import numpy as np
 
-from condflow.densities.base import Density, Joint
-from condflow.densities.mixture import gaussian_mixture
+from condflow.data.examples import Examples
+from condflow.data.schema import Schema
+from condflow.densities.gaussian_mixture import gaussian_mixture
+from condflow.distribution.density import Density, Joint
+from condflow.features.encoding import Encoder
 from condflow.kernels.basis import Basis, WithBases, normalized
 from condflow.kernels.points import Points, nearness
 from condflow.numerics.arrays import Floats
-from condflow.records import Lean, record
-from condflow.tables.encoding import Encoder
-from condflow.tables.examples import Examples
-from condflow.tables.schema import Schema
+from condflow.persistence.registry import DropsCaches, stored
 
 _FAR = 1e4  # standard deviations: from further out, rounding would hide which row is nearest
 _MAX_BASIS = 2**24  # numbers
 _TIE = 1e-9  # squared distances this close are equal: it exceeds the rounding of their products
 
 
-@record
+@stored("Standardizer")
 @dataclass(frozen=True)
 class Standardizer:
     """Brings encoded features and latent targets to units of one standard deviation."""
@@ -47,7 +47,7 @@ class Standardizer:
         return Points.of(self.features(examples.columns), examples, self.y_scale)
 
 
-@record
+@stored("GaussianWindow")
 @dataclass(frozen=True)
 class GaussianWindow:
     bandwidths: Floats
@@ -56,7 +56,7 @@ class GaussianWindow:
         return nearness(x / self.bandwidths, centers / self.bandwidths, offsets)
 
 
-@record
+@stored("NeighborWindow")
 @dataclass(frozen=True)
 class NeighborWindow:
     """Reaches to `epsilon`, or further if it takes that to hold `min_neighbors` rows."""
@@ -77,9 +77,9 @@ class NeighborWindow:
         return np.where(distances <= reach, inside, -np.inf)
 
 
-@record
+@stored("Kernels")
 @dataclass(frozen=True)
-class Kernels(Lean):
+class Kernels(DropsCaches):
     """K Gaussians at `y`, weighted by `log_weights` and by a window around `x`."""
 
     x: Floats

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 
-from condflow.densities.distribution import Distribution
+from condflow.distribution.distribution import Distribution
 from condflow.estimators.base import predict_dist
 from condflow.numerics.arrays import Floats
 from condflow.plots.canvas import (

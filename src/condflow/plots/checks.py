@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, PercentFormatter
 from numpy.typing import ArrayLike
 
-from condflow.densities.distribution import Distribution
+from condflow.distribution.distribution import Distribution
 from condflow.evaluation.scores import read_targets
 from condflow.numerics.arrays import Floats
 from condflow.plots.canvas import GREY, axes_for, label, legend, literal, percent

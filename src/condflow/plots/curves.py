@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
 
-from condflow.densities.distribution import Distribution
+from condflow.distribution.distribution import Distribution
 from condflow.numerics.arrays import Floats
 from condflow.plots.canvas import GREY, axes_for, label, legend, literal, number, percent
 from condflow.plots.extent import FAINT, Choice, Extent, Limits, one_target, outcomes_of

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from condflow.densities.distribution import Distribution
+from condflow.data.observations import read_observations
+from condflow.distribution.distribution import Distribution
 from condflow.numerics.arrays import Floats
-from condflow.tables.outcomes import read_outcomes
 
 Limits = tuple[float, float]
 Choice = int | str | None
@@ -28,7 +28,7 @@ def outcomes_of(dist: Distribution, y: Any, n_rows: int | None = None) -> Floats
     """Shape (n, d), in the order of the targets. One row's outcome may come without its axis."""
     if np.ndim(y) < min(dist.n_targets, 2):
         y = np.reshape(y, (1, -1))
-    return read_outcomes(y, n_rows, names=dist.names).y
+    return read_observations(y, n_rows, names=dist.names).y
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ import numpy as np
 from matplotlib import dates
 from matplotlib.axes import Axes
 
+from condflow.data.columns import open_table
+from condflow.data.schema import UNSEEN, Column, Schema
+from condflow.data.values import listing, locate
 from condflow.numerics.arrays import Floats
 from condflow.plots.canvas import label, literal, number, tilt
-from condflow.tables.cells import open_table
-from condflow.tables.schema import UNSEEN, Column, Schema
-from condflow.tables.values import listing, locate
 
 NEW = "(new category)"  # a model reads all that it has not seen as one
 MAX_CATEGORIES = 20

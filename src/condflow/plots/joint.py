@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import BoundaryNorm, ListedColormap
 from scipy.ndimage import gaussian_filter
 
-from condflow.densities.distribution import Distribution
+from condflow.distribution.distribution import Distribution
 from condflow.numerics.arrays import Floats
 from condflow.plots.canvas import DOTS, axes_for, bands, few_rows, label, legend, percent
 from condflow.plots.extent import Extent, Limits, one_target, outcomes_of

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import TightLayoutEngine
 from matplotlib.rcsetup import cycler
 
-from condflow.densities.distribution import Distribution
+from condflow.distribution.distribution import Distribution
 from condflow.numerics.arrays import Floats
 from condflow.plots import contours, density
 from condflow.plots.canvas import ACCENT, GREY, label, legend, literal, tilt

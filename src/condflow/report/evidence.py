@@ -14,7 +14,8 @@ from sklearn.model_selection import GroupKFold
 from sklearn.utils import _safe_indexing
 
 from condflow import evaluation
-from condflow.densities.distribution import Distribution
+from condflow.data.observations import read_groups, read_observations
+from condflow.distribution.distribution import Distribution
 from condflow.estimators.base import predict_dist
 from condflow.evaluation.comparison import row_scores, tabulate
 from condflow.evaluation.estimates import Estimate, estimate
@@ -23,7 +24,6 @@ from condflow.evaluation.verdict import MODEL
 from condflow.numerics.arrays import Floats
 from condflow.plots.extent import FAINT, Extent
 from condflow.plots.features import Features
-from condflow.tables.outcomes import read_groups, read_outcomes
 
 LEVEL = 0.9
 MAX_ROWS = 10_000
@@ -125,7 +125,7 @@ class Evidence:
     ) -> Self:
         whole = predict_dist(model, X)
         n, d = len(whole), whole.n_targets
-        outcomes = read_outcomes(y, n, sample_weight=sample_weight, names=whole.names)
+        outcomes = read_observations(y, n, sample_weight=sample_weight, names=whole.names)
         if row_labels is None:
             row_labels = X.index if hasattr(X, "iloc") else np.arange(n)
         labels, codes = np.asarray(row_labels), read_groups(groups, n)

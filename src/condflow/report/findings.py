@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from condflow.data.values import listing
 from condflow.evaluation import Comparison
 from condflow.evaluation.verdict import MODEL, Finding, against_baselines
 from condflow.plots.canvas import number, percent
 from condflow.plots.features import NEW
 from condflow.report.evidence import LEVEL, Evidence, Forecast, Tally
 from condflow.report.segments import Check
-from condflow.tables.values import listing
 
 FEW_ROWS, FEW_GROUPS = 100, 10
 COVERAGE_MARGIN, GROSS_MARGIN = 0.025, 0.12

@@ -7,7 +7,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy.stats import rankdata
 
-from condflow.densities.distribution import Distribution
+from condflow.distribution.distribution import Distribution
 from condflow.estimators.base import predict_dist
 from condflow.evaluation import Estimate, permutation_importance
 from condflow.report.evidence import Evidence

@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from condflow.densities.base import Density, Rows
-from condflow.densities.distribution import Distribution
-from condflow.densities.mixture import gaussian_mixture
+from condflow.densities.gaussian_mixture import gaussian_mixture
+from condflow.distribution.density import Density, Rows
+from condflow.distribution.distribution import Distribution
 from condflow.numerics.arrays import Floats
 
 Seed: TypeAlias = int | np.random.Generator | None

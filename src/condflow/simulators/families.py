@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from condflow.densities.base import Rows, Univariate
+from condflow.distribution.density import Rows, Univariate
 from condflow.numerics.arrays import Floats, normal_logpdf
 from condflow.numerics.quadrature import Index
 from condflow.numerics.roots import invert

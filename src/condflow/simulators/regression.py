@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from condflow.densities.base import Density
-from condflow.densities.mixture import gaussian_mixture
+from condflow.densities.gaussian_mixture import gaussian_mixture
+from condflow.distribution.density import Density
 from condflow.numerics.arrays import Floats
 from condflow.simulators.base import Simulator, normal, positive
 from condflow.simulators.families import Exponentiated, SkewNormalDensity, StudentDensity

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.signal import lfilter
 from scipy.special import gammaln, log_softmax
 
-from condflow.densities.base import Density
-from condflow.densities.mixture import gaussian_mixture
+from condflow.densities.gaussian_mixture import gaussian_mixture
+from condflow.distribution.density import Density
 from condflow.numerics.arrays import Floats
 from condflow.simulators.base import Simulator, positive
 

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy.special import log_softmax
 
-from condflow.densities.base import Density
-from condflow.densities.mixture import gaussian_mixture
+from condflow.densities.gaussian_mixture import gaussian_mixture
+from condflow.distribution.density import Density
 from condflow.numerics.arrays import Floats
 from condflow.simulators.base import Simulator
 

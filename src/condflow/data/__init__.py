@@ -1,0 +1,1 @@
+"""Frames to columns: type inference, the schema, observations and folds."""

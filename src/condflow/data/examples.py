@@ -1,0 +1,38 @@
+"""The rows that an estimator learns from."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from condflow.numerics.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Each target lies in [lower, upper] on the standard scale; equal ends mean a point."""
+
+    columns: Floats  # (n, k), as `Schema.read` gives them
+    lower: Floats  # (n, d), may be -inf
+    upper: Floats  # (n, d), may be inf
+    weights: Floats  # (n,), positive, with mean 1
+    groups: NDArray[np.intp] | None
+    kept: NDArray[np.bool_]  # which of the user's rows these are: those with any weight
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    @property
+    def points(self) -> Floats:
+        """One value for each observation: its interval's middle, or just inside a wide one."""
+        inset = np.minimum((self.upper - self.lower) / 2, 0.5)
+        return np.clip(0.0, self.lower + inset, self.upper - inset)
+
+
+class Stream(NamedTuple):
+    """Further rows, too many to hold at once. Each call of `chunks` passes through them all."""
+
+    chunks: Callable[[], Iterator[Examples]]
+    n_rows: int

@@ -1,0 +1,119 @@
+"""Which rows each network trains on, and which rows judge it."""
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from condflow.data.examples import Examples
+
+Indices = NDArray[np.intp]
+
+
+class Fold(NamedTuple):
+    train: Indices
+    held: Indices
+
+    @staticmethod
+    def everything(n_rows: int) -> "Fold":
+        return Fold(np.arange(n_rows), np.arange(0))
+
+
+def random_folds(
+    examples: Examples, n_folds: int, rng: np.random.Generator, limit: int | None = None
+) -> list[Fold]:
+    """The first `limit` folds of a partition that splits no group and no copies of a row."""
+    units = _copies(examples) if examples.groups is None else examples.groups
+    _, units, sizes = np.unique(units, return_inverse=True, return_counts=True)
+    if len(sizes) < 2:
+        raise ValueError(
+            f"Cannot hold rows out of 1 {'sample' if examples.groups is None else 'group'}: "
+            "at least 2 are needed."
+        )
+    # A group with most of the rows always trains: without it, too little would be left.
+    dominant = sizes > len(units) / 2
+    n_folds = min(n_folds, int((~dominant).sum()))
+    # Dealt out from the largest down, the folds come out about equal.
+    order = np.lexsort((rng.random(len(sizes)), -sizes))
+    fold_of = np.where(dominant, -1, np.argsort(order) % n_folds)[units]
+    return [
+        Fold(np.flatnonzero(fold_of != k), np.flatnonzero(fold_of == k))
+        for k in range(n_folds)[:limit]
+    ]
+
+
+def stated_folds(cv: Any, examples: Examples, rng: np.random.Generator) -> list[Fold] | None:
+    """The folds of the `cv` setting: a number, a splitter, or (train, test) row numbers."""
+    if cv is None or (isinstance(cv, str) and cv == "auto"):
+        return None
+    if isinstance(cv, Integral) and int(cv) >= 2:
+        return random_folds(examples, int(cv), rng)
+    kept = examples.kept
+    if hasattr(cv, "split") and not isinstance(cv, str):
+        # The splitter sees the user's row numbers, rows of zero weight included.
+        source = np.maximum(np.cumsum(kept) - 1, 0)
+        groups = None if examples.groups is None else examples.groups[source]
+        labels = np.unique(examples.points[source, 0], return_inverse=True)[1]  # for strata
+        cv = cv.split(source[:, None], labels, groups)
+    elif isinstance(cv, str) or not isinstance(cv, Iterable):
+        raise ValueError(
+            "cv must be 'auto', at least 2 folds, a scikit-learn splitter or a list of "
+            f"(train, test) row numbers; got {cv!r}."
+        )
+    position = np.where(kept, np.cumsum(kept) - 1, -1)
+    try:
+        pairs = [(position[train], position[held]) for train, held in cv]
+    except IndexError as error:
+        raise ValueError(f"cv names rows that X does not have: {error}") from error
+    folds = [Fold(train[train >= 0], held[held >= 0]) for train, held in pairs]
+    if not folds or not all(len(fold.train) and len(fold.held) for fold in folds):
+        raise ValueError(
+            "cv must give at least one split, each with training and test rows. A generator "
+            "serves one fit only."
+        )
+    if any(np.isin(fold.held, fold.train).any() for fold in folds):
+        raise ValueError("cv gives a split whose test rows are also among its training rows.")
+    return folds
+
+
+def holding_each_row_once(folds: list[Fold], examples: Examples) -> list[Fold]:
+    """These folds, trimmed where they overlap, and more for the rows that none of them holds."""
+    everything, unclaimed, parts = np.arange(len(examples)), np.ones(len(examples), bool), []
+    for train, held in folds:
+        parts.append(Fold(train, np.unique(held[unclaimed[held]])))
+        unclaimed[held] = False
+    # Such as the first stretch of a time series. Blocks of neighbours or of groups leak least.
+    units = everything if examples.groups is None else examples.groups
+    for block in np.array_split(np.unique(units[unclaimed]), 3):
+        inside = np.isin(units, block)
+        parts.append(
+            Fold(
+                everything[~(inside & unclaimed) if inside.all() else ~inside],
+                everything[inside & unclaimed],
+            )
+        )
+    return [part for part in parts if len(part.held)]
+
+
+def _copies(examples: Examples) -> Indices:
+    """One label for all copies of a row.
+
+    Where features and targets both take few values, equal rows are chance and stay apart:
+    holding them out together would hide whole outcomes from a network.
+    """
+    features, targets = _labels(examples.columns), _labels(examples.points)
+    rows = _labels(np.column_stack([features, targets]))
+    telling = max(features.max(), targets.max()) >= max(0.8 * rows.max(), 20)
+    return rows if telling else np.arange(len(examples))
+
+
+def _labels(rows: np.ndarray) -> Indices:
+    """Equal labels for equal rows, in order of first appearance, which no change of unit alters."""
+    digest = np.zeros(len(rows), dtype=np.uint64)
+    for column in rows.T:
+        digest = (digest ^ column.view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+        digest ^= digest >> np.uint64(32)
+    _, first, labels = np.unique(digest, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[labels]

@@ -1,0 +1,166 @@
+"""What a single cell means: as a number, a boolean, a date or a category's label."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from difflib import get_close_matches
+from functools import cached_property
+from itertools import takewhile
+from numbers import Real
+from typing import Any
+from unicodedata import normalize
+
+import numpy as np
+
+from condflow.data.columns import DAY, Cells, Coded, days_of, zone_named
+
+EPOCH = datetime(1970, 1, 1)
+BOOLEANS = {"true": 1.0, "yes": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "0": 0.0}
+NO_VALUE = frozenset(
+    ["na", "n/a", "n.a.", "<na>", "nan", "nat", "null", "none", "missing", "-", "--", "?", "."]
+) | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "\N{EM DASH}"}
+
+NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.I | re.ASCII)
+ANY_NUMBER = re.compile(
+    NUMBER.pattern + r"|[-+(\u2212]?[$€£¥]?\s?-?\d+([.,'\s]\d{3})*([.,]\d+)?\s?[%$€£¥)]?", re.I
+)
+PLAIN_DATE = re.compile(r"(\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?)?", re.ASCII)
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+ANY_DATE = re.compile(
+    r"(\d\d?([-/.])\d\d?\2\d{4}|\d{4}[-/]\d\d?[-/]\d\d?|\d\d?/\d\d?/\d\d)([ T].*)?"
+)
+
+
+def is_missing(value: Any) -> bool:
+    if isinstance(value, str | bytes):
+        return value.strip() in ("", "nan")  # the latter is how NumPy puts NaN among strings
+    if isinstance(value, Decimal):
+        return value.is_nan()
+    return value is None or type(value).__name__ == "NAType" or bool(value != value)
+
+
+def as_number(value: Any) -> float | None:
+    """None if the value is no number. Durations and times of day count in days."""
+    if isinstance(value, str):
+        return float(value) if NUMBER.fullmatch(value.strip()) else None
+    if isinstance(value, time):
+        value = datetime.combine(EPOCH, value.replace(tzinfo=None)) - EPOCH
+    if isinstance(value, timedelta | np.timedelta64):
+        return float(np.timedelta64(value) / DAY)
+    return float(value) if isinstance(value, Real | Decimal | np.bool_) else None
+
+
+def as_boolean(value: Any) -> float | None:
+    return BOOLEANS.get(fold(label(value)))
+
+
+def as_moment(value: Any) -> datetime | None:
+    if isinstance(value, str):
+        try:
+            return datetime.fromisoformat(value.strip()) if ISO_DATE.search(value) else None
+        except ValueError:
+            return None
+    if isinstance(value, np.datetime64):
+        value = value.astype("datetime64[us]").item()
+    if isinstance(value, datetime):
+        return value
+    return datetime.combine(value, time()) if isinstance(value, date) else None
+
+
+def as_days(value: Any, zone: str | None) -> float | None:
+    """Days since 1970 by the clock of `zone`, or else by the value's own clock."""
+    if (moment := as_moment(value)) is None:
+        return None
+    if zone and moment.tzinfo:
+        moment = moment.astimezone(zone_named(zone))
+    return (moment.replace(tzinfo=None) - EPOCH) / timedelta(days=1)
+
+
+def parse_plain_dates(cells: Coded) -> Cells:
+    """ISO dates with no offset, all at once: a column of them may hold a million different ones."""
+    texts = (
+        value if type(value) is str else "" if is_missing(value) else "?"
+        for value in cells.distinct
+    )
+    dates = list(takewhile(PLAIN_DATE.fullmatch, texts))
+    if len(dates) == len(cells.distinct) and any(dates):
+        with suppress(ValueError):  # such as the 30th of February, which the slow path names
+            return days_of(np.array(dates, dtype="datetime64[us]")[cells.codes])
+    return cells
+
+
+def label(value: Any) -> str:
+    """A category's name, which is the same for 1 and 1.0, and in every library."""
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, float | np.floating | Decimal):
+        return str(int(value)) if float(value).is_integer() else str(float(str(value)))
+    if (moment := as_moment(value)) is not None:
+        return moment.isoformat(" ").removesuffix(" 00:00:00")
+    return str(value)
+
+
+def fold(text: str) -> str:
+    """What is left of a name without letter case, outer spaces and a whole number's padding."""
+    text = normalize("NFC", text.strip().casefold()).replace("\N{NO-BREAK SPACE}", " ")
+    return whole[1] if (whole := re.fullmatch(r"0*(-?\d+)(\.0*)?", text)) else text
+
+
+class Matcher:
+    """Finds a name's index: exactly, or else as the only one that folds alike, or else -1."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.exact = {name: index for index, name in enumerate(names)}
+
+    @cached_property
+    def folded(self) -> dict[str, int]:
+        folded: dict[str, int] = {}
+        for name, index in self.exact.items():
+            key = fold(name)
+            folded[key] = -1 if key in folded else index
+        return folded
+
+    def __call__(self, name: str) -> int:
+        index = self.exact.get(name, self.exact.get(name.strip()))
+        return self.folded.get(fold(name), -1) if index is None else index
+
+
+def are_codes(texts: list[str]) -> bool:
+    """Whether these are digits of one width with leading zeros, as postcodes are."""
+    same_width = len(set(map(len, texts))) == 1 and len(texts[0]) > 2
+    return same_width and all(map(str.isdigit, texts)) and any(text[0] == "0" for text in texts)
+
+
+def plainly_numbers(spelled: list[str], others: int) -> bool:
+    """Whether distinct values that look like numbers outweigh `others` that are words.
+
+    Codes such as 2, 3, 4 and "5more" are categories. Measurements with a typing slip are not.
+    """
+    whole = all(text.strip().isdigit() for text in spelled)
+    return len(spelled) > (9 * others if whole else others)
+
+
+def locate(wanted: Iterable[str], names: list[str]) -> list[int]:
+    """The position of each wanted column among `names`. No column stands in for two."""
+    wanted = list(wanted)
+    find, taken = Matcher(names), set(wanted)
+    positions = [find(name) for name in wanted]
+    missing = [
+        name
+        for name, j in zip(wanted, positions, strict=True)
+        if j < 0 or (names[j] != name and names[j] in taken)
+    ]
+    if missing:
+        others = {fold(name): name for name in names if name not in taken}
+        nearest = get_close_matches(fold(missing[0]), others, n=1)
+        hint = f" Did you mean {others[nearest[0]]!r}?" if nearest else ""
+        more = f" Also missing: {listing(missing[1:])}." if missing[1:] else ""
+        raise ValueError(f"There is no column {missing[0]!r}.{hint}{more}")
+    return positions
+
+
+def listing(names: list[str], most: int = 8) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more

@@ -1,0 +1,1 @@
+"""The public `Distribution`, and what it asks of a density."""

@@ -1,0 +1,316 @@
+"""The predicted distributions of many rows, and every question that they answer."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, Literal, NamedTuple, Self, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import ndtri
+
+from condflow.distribution import regions
+from condflow.distribution.broadcasting import RowWise, numbers, probabilities
+from condflow.distribution.density import JOINT_VALUES, Joint, Univariate
+from condflow.distribution.expectations import PANEL_VALUES
+from condflow.distribution.pooling import Pooled, PooledJoint
+from condflow.distribution.regions import PROFILE_VALUES, Region
+from condflow.numerics.arrays import Floats
+
+Tail = Literal["lower", "upper"]
+Seed = int | np.random.Generator | np.random.RandomState | None
+
+
+class Uncertainty(NamedTuple):
+    """Two parts that add up to each row's variance."""
+
+    noise: Floats  # in the data: the members' average variance
+    doubt: Floats  # about the model: the variance of the members' means
+
+
+def _side(tail: Tail) -> int:
+    if tail not in ("lower", "upper"):
+        raise ValueError(f"tail must be 'lower' or 'upper', got {tail!r}.")
+    return 1 if tail == "upper" else -1
+
+
+class Distribution(RowWise):
+    """One distribution for each of n rows, under SciPy's names, in the target's own units.
+
+    Arguments broadcast against the rows, which are the last axis: `pdf(grid[:, None])` has shape
+    (g, n). With d targets an axis of length d follows. Then `pdf`, `sample`, `expect`, `cov`,
+    `entropy`, `mode` and `hdr` are joint, and the rest answer for each target on its own.
+    """
+
+    def logpdf(self, y: ArrayLike) -> Floats:
+        """The log density, or the log probability of a value that has a mass of its own."""
+        return self._jointly(lambda density, y: density.logpdf(y), self._values(y))
+
+    def pdf(self, y: ArrayLike) -> Floats:
+        """The density, or the probability of a value that has a mass of its own."""
+        return self._jointly(lambda density, y: np.exp(density.logpdf(y)), self._values(y))
+
+    def pmf(self, y: ArrayLike) -> Floats:
+        """P(Y = y), which is zero wherever the distribution is continuous."""
+        return self._each(lambda u, y: u.pmf(y), self._values(y))
+
+    def cdf(self, y: ArrayLike) -> Floats:
+        """P(Y <= y)."""
+        return self._each(lambda u, y: u.tails(y)[0], self._values(y))
+
+    def sf(self, y: ArrayLike) -> Floats:
+        """P(Y > y)."""
+        return self._each(lambda u, y: u.tails(y)[1], self._values(y))
+
+    def logcdf(self, y: ArrayLike) -> Floats:
+        """log P(Y <= y)."""
+        return self._each(lambda u, y: u.logcdf(y), self._values(y))
+
+    def logsf(self, y: ArrayLike) -> Floats:
+        """log P(Y > y)."""
+        return self._each(lambda u, y: u.logsf(y), self._values(y))
+
+    def log_likelihood(self, y: ArrayLike, y_upper: ArrayLike | None = None) -> Floats:
+        """`logpdf(y)`, or log P(y <= Y <= y_upper) where the two ends differ."""
+        if y_upper is None:
+            return self.logpdf(y)
+
+        def query(density: Univariate, lower: Floats, upper: Floats) -> Floats:
+            if (lower == upper).all():
+                return density.logpdf(lower)
+            if self.n_targets > 1:
+                raise ValueError("Censored rows can be scored for one target only.")
+            return np.where(lower < upper, density.log_mass(lower, upper), density.logpdf(lower))
+
+        lower, upper = self._values(y), self._values(y_upper, "y_upper")
+        scores = self._jointly(query, lower, upper)
+        if (upper < lower).any():
+            raise ValueError("y_upper must not be below y.")
+        return scores
+
+    def pit(self, y: ArrayLike, random_state: Seed = 0) -> Floats:
+        """The CDF at y, drawn evenly from its jump at a mass: uniform if the model is right."""
+        values = self._values(y)
+        shape = (*self._broadcast([values], self._target_axis)[1], *self._target_axis)
+
+        def query(density: Univariate, y: Floats, share: Floats) -> Floats:
+            return np.maximum(density.tails(y)[0] - share * density.pmf(y), 0.0)
+
+        return self._each(query, values, np.random.default_rng(random_state).random(shape))
+
+    def _quantile(self, z: Floats) -> Floats:
+        return self._each(lambda u, z: u.quantile(z), z)
+
+    def ppf(self, q: ArrayLike) -> Floats:
+        """The q quantile: the smallest y whose CDF reaches q."""
+        return self._quantile(ndtri(probabilities(q, "q")))
+
+    def isf(self, q: ArrayLike) -> Floats:
+        """The value that is exceeded with probability q."""
+        return self._quantile(-ndtri(probabilities(q, "q")))
+
+    def median(self) -> Floats:
+        """The 0.5 quantile."""
+        return self.ppf(0.5)
+
+    def interval(self, coverage: ArrayLike = 0.9) -> tuple[Floats, Floats]:
+        """The two ends of the central interval that holds this probability."""
+        z = ndtri((1 - probabilities(coverage, "coverage")) / 2)
+        self._broadcast([z], self._target_axis)  # so that an error names the shape that was given
+        missing = 1 + len(self._target_axis) - z.ndim  # the two ends go before the rows' axis
+        lower, upper = self._quantile(np.stack([z, -z]).reshape(2, *[1] * missing, *z.shape))
+        return lower, upper
+
+    def sample(self, size: int = 1, random_state: Seed = None) -> Floats:
+        """Independent draws, of shape (size, n), or (size, n, d)."""
+        if not isinstance(size, int | np.integer) or size < 0:
+            raise ValueError(f"size must be a whole number of draws, got {size!r}.")
+        uniforms = np.random.default_rng(random_state).random((size, len(self), self.n_targets + 1))
+        np.maximum(uniforms, 2.0**-54, out=uniforms)
+        return self._chunks.gather(
+            lambda density, own: density.draw(own), uniforms, values=1, shape=self._target_axis
+        )
+
+    def mean(self) -> Floats:
+        """The expected value. Like every moment, it is inf or nan if it does not exist."""
+        return self._each(lambda u: u.mean(), values=PANEL_VALUES)
+
+    def var(self) -> Floats:
+        """The variance."""
+        return self._each(lambda u: u.central_moment(2), values=PANEL_VALUES)
+
+    def std(self) -> Floats:
+        """The standard deviation."""
+        return np.sqrt(self.var())
+
+    def _mean_and_std(self) -> Floats:
+        """Of one target, in the time that `std` alone takes: shape (2, n)."""
+
+        def both(density: Univariate) -> Floats:
+            return np.column_stack([density.mean(), np.sqrt(density.central_moment(2))])
+
+        return self._chunks.gather(both, values=PANEL_VALUES, shape=(2,))[0].T
+
+    def skewness(self) -> Floats:
+        """The third standardised moment."""
+        return self._each(lambda u: u.standard_moment(3), values=PANEL_VALUES)
+
+    def kurtosis(self) -> Floats:
+        """The excess kurtosis, which is zero for a Gaussian."""
+        return self._each(lambda u: u.standard_moment(4), values=PANEL_VALUES) - 3
+
+    def _summary(self, query: Callable[[Any], Floats], *shape: int) -> Floats:
+        values = PROFILE_VALUES if self.n_targets == 1 else JOINT_VALUES
+        return self._chunks.gather(query, values=values, shape=shape)[0]
+
+    def cov(self) -> Floats:
+        """The covariance matrices, of shape (n, d, d)."""
+        if self.n_targets == 1:
+            return self.var()[:, None, None]
+        return self._summary(lambda density: density.cov(), self.n_targets, self.n_targets)
+
+    def mode(self) -> Floats:
+        """The most likely value."""
+        return self._summary(lambda density: density.mode(), *self._target_axis)
+
+    def entropy(self) -> Floats:
+        """The expected `-logpdf`, in nats."""
+        return self._summary(lambda density: density.entropy())
+
+    def expect(self, f: Callable[..., ArrayLike], *args: ArrayLike) -> Floats:
+        """E[f(Y, *args)] for a function of NumPy arrays that treats each value on its own.
+
+        Whatever differs by row goes in `args`, as one number for each row. With several targets,
+        f gets them on the last axis and returns one number for each value.
+        """
+        by_row = [self._per_row(numbers(arg, "args"), "Each of args")[None] for arg in args]
+
+        def query(density: Any, *own: Floats) -> Floats:
+            def integrand(y: Floats, rows: Any) -> Floats:
+                values = numbers(f(y, *(arg[0, rows] for arg in own)), "The values of f")
+                if values.shape not in ((), y.shape[:2]):
+                    raise ValueError(
+                        f"f must give one number for each value: shape {y.shape[:2]} for y of "
+                        f"shape {y.shape}, not {values.shape}."
+                    )
+                return np.broadcast_to(values, y.shape[:2])
+
+            if self.n_targets == 1:
+                return density.expect(integrand)
+            return integrand(density.points, slice(None)).mean(axis=0)
+
+        values = PANEL_VALUES if self.n_targets == 1 else JOINT_VALUES
+        return self._chunks.gather(query, *by_row, values=values)[0]
+
+    def crps(self, y: ArrayLike) -> Floats:
+        """The continuous ranked probability score of the outcome y. Lower is better."""
+        return self._each(lambda u, y: u.crps(y), self._values(y), values=PANEL_VALUES)
+
+    def value_at_risk(self, level: ArrayLike, *, tail: Tail) -> Floats:
+        """Where the worst 1 - level of outcomes begin, in y's own units and sign."""
+        return self._quantile(_side(tail) * ndtri(probabilities(level, "level")))
+
+    def expected_shortfall(self, level: ArrayLike, *, tail: Tail) -> Floats:
+        """The average of the worst 1 - level of outcomes, in y's own units and sign."""
+        side, levels = _side(tail), probabilities(level, "level", below_one=True)
+
+        def query(density: Univariate, level: Floats) -> Floats:
+            start = density.quantile(side * ndtri(level))
+            shortfall = start + side * density.excess(start, side) / (1 - level)
+            return (
+                np.where(level > 0, shortfall, density.mean()) if (level == 0).any() else shortfall
+            )
+
+        return self._each(query, levels, values=PANEL_VALUES)
+
+    def uncertainty(self) -> Uncertainty:
+        """Splits the variance into noise in the data and doubt about the model.
+
+        The doubt is how far an ensemble's members, or a posterior's draws, disagree on the mean.
+        It is zero for a single model.
+        """
+
+        def split(density: Any) -> Floats:
+            weights, moments = density.member_moments()
+            means, variances = moments.swapaxes(0, 1)
+            doubt = (means - (means @ weights)[..., None]) ** 2 @ weights
+            return np.stack([variances @ weights, doubt], axis=1)
+
+        parts = self._summary(split, 2, self.n_targets).reshape(len(self), 2, *self._target_axis)
+        return Uncertainty(parts[:, 0], parts[:, 1])
+
+    def hdr(self, coverage: ArrayLike = 0.9) -> Region:
+        """The highest-density region: the smallest set that holds this probability."""
+        return self._region(self._per_row(probabilities(coverage, "coverage"), "coverage"), True)
+
+    def region_above(self, log_density: ArrayLike) -> Region:
+        """The set of values whose `logpdf` is at least this."""
+        return self._region(
+            self._per_row(numbers(log_density, "log_density"), "log_density"), False
+        )
+
+    def _joint_region(self, given: Floats, is_coverage: bool) -> Region:
+        def measure(density: Joint, own: Floats) -> Floats:
+            heights = density.heights
+            level = regions.joint_level(heights, own[0]) if is_coverage else own[0]
+            return np.stack([level, regions.joint_size(heights, level)], axis=-1)
+
+        @cache  # it takes thousands of points, which a given level needs only for its size
+        def measured() -> Floats:
+            return self._chunks.gather(measure, given[None], values=JOINT_VALUES, shape=(2,))[0].T
+
+        level = measured()[0] if is_coverage else given
+        return Region(level, lambda: measured()[1], lambda y: self.logpdf(y) >= level)
+
+    def _region(self, given: Floats, is_coverage: bool) -> Region:
+        if self.n_targets > 1:
+            return self._joint_region(given.copy(), is_coverage)  # it is read again later
+        level, size, found = np.empty(len(self)), np.empty(len(self)), []
+
+        def work(density: Univariate, rows: slice) -> None:
+            profile = regions.Profile(density, binned=is_coverage)
+            level[rows], own = (profile.covering if is_coverage else profile.above)(given[rows])
+            size[rows] = np.nansum(own[..., 1] - own[..., 0] + density.step, axis=1)
+            found.append((rows, own))
+
+        if len(self):
+            self._chunks.map(work, PROFILE_VALUES)
+        intervals = np.full(
+            (len(self), max((own.shape[1] for _, own in found), default=1), 2), np.nan
+        )
+        for rows, own in found:
+            intervals[rows, : own.shape[1]] = own
+        slack = 1e-3 * self._chunks.first.step if found else 0.0  # for rounding in a grid's values
+
+        def contains(y: ArrayLike) -> np.ndarray:
+            values = numbers(y, "y")
+            self._broadcast([values], ())
+            values = values[..., None]
+            inside = (intervals[..., 0] - slack <= values) & (values <= intervals[..., 1] + slack)
+            return np.asarray(inside.any(axis=-1))
+
+        return Region(level, lambda: size, contains, intervals)
+
+    def marginal(self, target: int | str) -> Self:
+        """The distribution of one target, chosen by its position or its name."""
+        if target in self.names:
+            target = self.names.index(cast(str, target))
+        if (
+            not isinstance(target, int | np.integer)
+            or not -self.n_targets <= target < self.n_targets
+        ):
+            raise ValueError(
+                f"There is no target {target!r}. Give a position below {self.n_targets}, "
+                f"or one of these names: {', '.join(self.names)}."
+            )
+        if self.n_targets == 1:
+            return self
+        return self._over(self._marginals.marginal(target), [self.names[target]])
+
+    def pool(self, weights: ArrayLike | None = None) -> Self:
+        """The weighted mixture of the rows, as one row: the distribution over a population."""
+        shares = self._per_row(numbers(1.0 if weights is None else weights, "weights"), "weights")
+        if not np.isfinite(shares).all() or (shares < 0).any() or not shares.any():
+            raise ValueError("Pooling needs rows whose weights are finite, >= 0 and not all zero.")
+        chunks = self._chunks if shares.all() else self._chunks.select(np.flatnonzero(shares))
+        kind = Pooled if self.n_targets == 1 else PooledJoint
+        return self.of(kind(chunks, shares[shares > 0] / shares.sum(), self.n_targets), self.names)

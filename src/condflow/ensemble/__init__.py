@@ -1,0 +1,1 @@
+"""Many networks as one model: candidates, early stopping, stacking weights and calibration."""

@@ -1,0 +1,1 @@
+"""What the networks read: encodings, base learners, imputation and screening."""

@@ -1,0 +1,175 @@
+"""Cheap regressions whose predictions become inputs of the network."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol, Self, TypeVar
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from condflow.data.examples import Examples
+from condflow.data.folds import Fold, Indices, holding_each_row_once
+from condflow.features.encoding import Encoder
+from condflow.features.forest import Forest
+from condflow.features.target_encoding import Effects, LevelMeans, has_many_levels
+from condflow.numerics.arrays import Floats
+from condflow.numerics.parallel import slices
+from condflow.persistence.registry import stored
+
+RIDGE_ROWS, RIDGE_BLOCK = 20_000, 2048
+MAX_FORESTS = 4
+N_GUESSES = 3  # the ridge's, and the mean of each half of the forest
+VOTE_LEVELS = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
+
+
+class Scout(Protocol):
+    def predict(self, x: np.ndarray) -> Floats: ...
+
+
+Fitted = TypeVar("Fitted", bound=Scout)
+
+
+def cross_fit(
+    fit: Callable[[Indices, int], Fitted], x: np.ndarray, parts: list[Fold], parallel: Parallel
+) -> tuple[Fitted, Floats]:
+    """The scout of all rows, and for each row the prediction of a scout that never saw its fold."""
+
+    def predict_held(number: int, fold: Fold) -> Floats:
+        return fit(fold.train, number).predict(x[fold.held])
+
+    final, *predictions = parallel(
+        [
+            # Dask would keep an array argument on one worker, and lose it if that one dies.
+            delayed(lambda: fit(np.arange(len(x)), 0))(),
+            *(delayed(predict_held)(number, fold) for number, fold in enumerate(parts, 1)),
+        ]
+    )
+    return final, np.vstack(predictions)[np.argsort(np.concatenate([fold.held for fold in parts]))]
+
+
+@stored("Ridge")
+@dataclass(frozen=True)
+class Ridge:
+    slopes: Floats  # (width, d)
+    intercept: Floats
+
+    @classmethod
+    def fit(cls, x: Floats, y: Floats, weights: Floats) -> Self:
+        """Each target's penalty is the one with the least leave-one-out error."""
+        x_mean, y_mean = (np.average(part, axis=0, weights=weights) for part in (x, y))
+        root = np.sqrt(weights)[:, None]
+        x, y = x - x_mean, (y - y_mean) * root
+        x *= root  # in place, since x may take hundreds of megabytes
+        wide = x.shape[1] > len(x)
+        power, basis = np.linalg.eigh(x @ x.T if wide else x.T @ x)
+        strong = power > 1e-12 * power.max(initial=0.0)
+        power, basis = power[strong], basis[:, strong]
+        scores = basis if wide else x @ (basis / np.sqrt(power))
+        loadings = scores.T @ y
+
+        penalties = len(x) * np.logspace(4, -9, 27)
+        kept = power[:, None] / (power[:, None] + penalties)
+        leverages = [scores[rows] ** 2 @ kept for rows in slices(len(x), RIDGE_BLOCK)]
+        slack = 1 - root**2 / weights.sum() - np.vstack(leverages)
+        errors = [
+            (
+                ((target[:, None] - scores @ (kept * loading[:, None])) / slack.clip(min=1e-3)) ** 2
+            ).sum(axis=0)
+            + np.where(slack.mean(axis=0) < 0.02, np.inf, 0)
+            for target, loading in zip(y.T, loadings.T, strict=True)
+        ]
+        best = penalties[np.argmin(errors, axis=1)]
+        slopes = x.T @ (scores @ (loadings / (power[:, None] + best)))
+        return cls(slopes, y_mean - x_mean @ slopes)
+
+    def predict(self, x: np.ndarray) -> Floats:
+        return x @ self.slopes + self.intercept
+
+
+@stored("Votes")
+@dataclass(frozen=True)
+class Votes:
+    """What the trees say: the mean of each half of them, their log spread and a few quantiles."""
+
+    forests: tuple[Forest, ...]
+
+    @classmethod
+    def fit(
+        cls, x: Floats, y: Floats, weights: Floats, n_trees: int, rng: np.random.Generator
+    ) -> Self:
+        """Targets that share a forest dilute its splits, so they share only when they are many."""
+        shares = np.array_split(y, min(y.shape[1], MAX_FORESTS), axis=1)
+        return cls(tuple(Forest.fit(x, share, weights, n_trees, rng) for share in shares))
+
+    def predict(self, x: np.ndarray) -> Floats:
+        votes = np.concatenate([forest.votes(x) for forest in self.forests], axis=2, dtype=float)
+        mean = votes.mean(axis=0)
+        halves = [half.mean(axis=0) for half in np.array_split(votes, 2)]
+        summaries = [*halves, np.log(votes.std(axis=0) + 0.01) + 1.0]
+        if votes.shape[2] == 1:
+            ordered = np.sort(votes[..., 0].T.astype(np.float32, order="C"))
+            summaries.append(ordered[:, (VOTE_LEVELS * len(votes)).astype(int)] - mean)
+        return np.hstack(summaries)
+
+
+@stored("Scouts")
+@dataclass(frozen=True)
+class Scouts:
+    """Their outputs start with `N_GUESSES` predictions of all targets."""
+
+    level_means: LevelMeans
+    ridge: Ridge
+    votes: Votes
+
+    @staticmethod
+    def count(encoder: Encoder, d: int) -> int:
+        return (N_GUESSES + 1 + len(encoder.categories)) * d + len(VOTE_LEVELS) * (d == 1)
+
+    @classmethod
+    def fit(
+        cls,
+        encoder: Encoder,
+        encoded: Floats,
+        train: Examples,
+        folds: list[Fold],
+        n_trees: int,
+        seed: int,
+        parallel: Parallel,
+        streamed: Floats | float = 0.0,
+    ) -> tuple[Self, Floats]:
+        """The scouts of all rows, and outputs for those rows that are out of fold.
+
+        `streamed` is the levels' tally of further rows.
+        """
+        levels, y, weights = encoder.levels(train.columns), train.points, train.weights
+        folds = holding_each_row_once(folds, train)
+
+        def fit_means(rows: Indices, number: int) -> LevelMeans:
+            dense = encoded[rows, : encoder.n_dense]
+            return Effects(encoder, levels[rows], dense, y[rows], weights[rows]).means(streamed)
+
+        def fit_ridge(rows: Indices, number: int) -> Ridge:
+            rows = rows[:: 1 + len(rows) // max(RIDGE_ROWS, 10 * encoder.width)]
+            return Ridge.fit(encoded[rows], y[rows], weights[rows])
+
+        def fit_votes(rows: Indices, number: int) -> Votes:
+            rng = np.random.default_rng([seed, number])
+            size = n_trees if number else 2 * n_trees
+            return Votes.fit(for_trees[rows], y[rows], weights[rows], size, rng)
+
+        slow = has_many_levels(encoder).any()
+        level_means, means = cross_fit(fit_means, levels, folds, parallel if slow else Parallel(1))
+        ridge, linear = cross_fit(fit_ridge, encoded, folds, parallel)
+        for_trees = _for_trees(encoder, encoded, means)
+        votes, voted = cross_fit(fit_votes, for_trees, folds, parallel)
+        return cls(level_means, ridge, votes), np.hstack([linear, voted, means])
+
+    def predict(self, encoder: Encoder, columns: Floats, encoded: Floats) -> Floats:
+        means = self.level_means.predict(encoder.levels(columns))
+        voted = self.votes.predict(_for_trees(encoder, encoded, means))
+        return np.hstack([self.ridge.predict(encoded), voted, means])
+
+
+def _for_trees(encoder: Encoder, encoded: Floats, means: Floats) -> Floats:
+    """Trees split a category by its levels' means, which is cheaper and better than indicators."""
+    return np.hstack([encoded[:, : encoder.n_dense], means], dtype=np.float32)

@@ -1,0 +1,1 @@
+"""CSV, xlsx and Parquet, in and out. Nothing here prints."""

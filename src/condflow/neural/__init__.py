@@ -1,1 +1,0 @@
-"""Networks, their heads and their training."""

@@ -1,0 +1,1 @@
+"""The MLP, the heads and the loss: the Normalizing Flow Network itself."""

@@ -1,1 +1,0 @@
-"""Columns of a table to numbers: features, targets and row weights."""

@@ -1,0 +1,1 @@
+"""`Target`, its inference, and the latent axis on which densities are fitted."""

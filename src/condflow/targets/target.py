@@ -1,0 +1,287 @@
+"""The kind of a target, as stated or guessed, and the latent space that follows from it."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from numbers import Real
+from typing import Any, Literal, Self, TypeAlias
+
+import numpy as np
+
+from condflow.data.examples import Examples
+from condflow.data.observations import Observations, read_observations
+from condflow.numerics.arrays import Floats
+from condflow.persistence.registry import stored
+from condflow.targets import inference as guess
+from condflow.targets.axis import Axis, Grid
+from condflow.targets.axis_layout import lay_out, linear_warp
+from condflow.targets.outliers import clip_outliers
+
+Auto: TypeAlias = Literal["auto"]
+
+
+@stored("Target")
+@dataclass(frozen=True, repr=False)
+class Target:
+    """Which values a target can take. "auto" is guessed from the data; None means there is none.
+
+    Parameters
+    ----------
+    lower, upper : hard bounds. Nothing lies beyond them, and each may hold a mass.
+    step : the spacing of the grid that all values lie on: 1 for counts.
+    masses : other single values that have a probability of their own, such as a cap.
+    origin : any one value of the grid.
+    warp : whether skew and heavy tails are evened out by a smooth, log-like map before fitting.
+    """
+
+    lower: float | Auto | None = "auto"
+    upper: float | Auto | None = "auto"
+    step: float | Auto | None = "auto"
+    masses: Sequence[float] | Auto | None = "auto"
+    origin: float | Auto | None = "auto"
+    warp: bool | Auto | None = "auto"
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value is not None and not _is_auto(value):
+                object.__setattr__(self, field.name, _checked(field.name, value))
+        if isinstance(self.step, float) and self.step <= 0:
+            raise ValueError(f"Target's step must be positive, not {self.step}.")
+        low, high = self._bounds
+        if low >= high:
+            raise ValueError(f"Target's lower bound {low} must be below its upper bound {high}.")
+        if isinstance(self.masses, tuple) and not low <= self.masses[0] <= self.masses[-1] <= high:
+            raise ValueError(f"Target's masses {self.masses} must lie within its bounds.")
+
+    @staticmethod
+    def settle(y: Any, target: Any = "auto", *, y_upper: Any = None) -> Any:
+        """The kind that a model would find in y, with nothing left to guess: a `Target`, or a
+        tuple for several. Pass it as `target=` to give every fold of a search the same kind."""
+        observations = clip_outliers(read_observations(y, y_upper=y_upper), warn=False)
+        targets = TargetSpace.fit(target, observations).targets
+        return targets[0] if len(targets) == 1 else targets
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether no value has a probability of its own, so that scores are plain densities."""
+        return all(part is None for part in (self.lower, self.upper, self.step, self.masses))
+
+    @property
+    def _bounds(self) -> tuple[float, float]:
+        return (
+            self.lower if isinstance(self.lower, float) else -np.inf,
+            self.upper if isinstance(self.upper, float) else np.inf,
+        )
+
+    def __repr__(self) -> str:
+        stated = (f"{name}={value!r}" for name, value in vars(self).items() if not _is_auto(value))
+        return f"Target({', '.join(stated)})"
+
+    def __str__(self) -> str:
+        if any(map(_is_auto, vars(self).values())):
+            return repr(self)
+        parts = ["continuous"]
+        if self.step is not None:
+            whole = self.step == 1 and not self.origin
+            start = f" from {self.origin:.12g}" if self.origin else ""
+            parts = ["whole numbers" if whole else f"steps of {self.step:.12g}{start}"]
+        if self.lower is not None:
+            parts.append(f"never below {self.lower:.12g}")
+        if self.upper is not None:
+            parts.append(f"never above {self.upper:.12g}")
+        if self.masses:
+            values = ", ".join(f"{mass:.12g}" for mass in self.masses)
+            parts.append(f"{'masses' if len(self.masses) > 1 else 'a mass'} at {values}")
+        if self.warp:
+            parts.append("fitted on a log-like scale")
+        return "; ".join(parts)
+
+
+@stored("TargetSpace")
+@dataclass(frozen=True)
+class TargetSpace:
+    """Carries targets to the latent standard scale, and latent densities back."""
+
+    targets: tuple[Target, ...]
+    axes: tuple[Axis, ...]
+
+    @classmethod
+    def fit(cls, setting: Any, observations: Observations) -> Self:
+        """`setting` is "auto", "continuous" or a `Target`; or a list or dict of these."""
+        if len(observations.names) > 1:
+            _refuse_censoring(observations.y, observations.y_upper)
+        stated = _targets_of(setting, observations.names)
+        columns = (
+            replace(
+                observations,
+                y=observations.y[:, [j]],
+                y_upper=observations.y_upper[:, [j]],
+                names=(name,),
+            )
+            for j, name in enumerate(observations.names)
+        )
+        targets, axes = zip(*map(_fit_column, stated, columns), strict=True)
+        return cls(targets, axes)
+
+    def encode(self, y: Floats, y_upper: Floats) -> tuple[Floats, Floats]:
+        """The latent interval of each observation. With several targets, its ends are finite.
+
+        A value that the kind rules out counts as the nearest one that it allows.
+        """
+        joint = len(self.axes) > 1
+        if joint:
+            _refuse_censoring(y, y_upper)
+        lower, upper = np.empty_like(y), np.empty_like(y)
+        for j, axis in enumerate(self.axes):
+            low, high = y[:, j].clip(*axis.support), y_upper[:, j].clip(*axis.support)
+            if axis.grid is not None:
+                between = axis.below(low) >= axis.above(high)
+                low, high = np.where(between, axis.grid.nearest(low), [low, high])
+            lower[:, j], upper[:, j] = (
+                axis.finite_cell(low) if joint else (axis.below(low), axis.above(high))
+            )
+        return lower, upper
+
+    def rules_out(self, y: Floats) -> np.ndarray:
+        """Whether each row has a value that cannot occur under its kind."""
+        out = np.zeros(len(y), dtype=bool)
+        for values, axis in zip(y.T, self.axes, strict=True):
+            out |= values != values.clip(*axis.support)
+            if axis.grid is not None:
+                out |= ~axis.grid.holds(values)
+        return out
+
+    def examples(
+        self, columns: Floats, observations: Observations, groups: np.ndarray | None = None
+    ) -> Examples:
+        """The rows that have any weight, with their targets on the latent axes."""
+        kept = observations.weights > 0
+        rows = slice(None) if kept.all() else kept
+        lower, upper = self.encode(observations.y[rows], observations.y_upper[rows])
+        weights = observations.weights[rows] / observations.weights[rows].mean()
+        groups = None if groups is None else groups[rows]
+        return Examples(columns[rows], lower, upper, weights, groups, kept)
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def _checked(name: str, value: Any) -> Any:
+    """A stated field in its one canonical form."""
+    if name == "warp":
+        if not isinstance(value, bool | np.bool_):
+            raise ValueError(f"Target's warp must be True, False or 'auto', not {value!r}.")
+        return bool(value)
+    if name == "masses":
+        return tuple(sorted({_checked("mass", mass) for mass in np.ravel(value).tolist()})) or None
+    if isinstance(value, Real) and (name, value) in (("lower", -np.inf), ("upper", np.inf)):
+        return None
+    if not isinstance(value, Real) or not np.isfinite(float(value)):
+        raise ValueError(f"Target's {name} must be a finite number, None or 'auto', not {value!r}.")
+    return float(value)
+
+
+def _targets_of(setting: Any, names: tuple[str, ...]) -> list[Target]:
+    if isinstance(setting, Mapping):
+        if unknown := [name for name in setting if name not in names]:
+            raise ValueError(f"target names {unknown}, but the targets are {list(names)}.")
+        setting = [setting.get(name, "auto") for name in names]
+    elif not isinstance(setting, list | tuple):
+        setting = [setting] * len(names)
+    if len(setting) != len(names):
+        raise ValueError(f"target has {len(setting)} entries, for the targets {list(names)}.")
+    named = {"auto": Target(), "continuous": Target(None, None, None, None)}
+    targets: list[Any] = [
+        named.get(entry, entry) if isinstance(entry, str) else entry for entry in setting
+    ]
+    for target in targets:
+        if not isinstance(target, Target):
+            raise ValueError(f"target must be 'auto', 'continuous' or a Target, not {target!r}.")
+    return targets
+
+
+def _refuse_censoring(y: Floats, y_upper: Floats) -> None:
+    if (censored := (y != y_upper).any(axis=1)).any():
+        raise ValueError(
+            f"Censoring needs a single target, but y_upper differs from y in row "
+            f"{censored.argmax()}. Fit a model for each censored target."
+        )
+
+
+def _tally(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    distinct, codes = np.unique(values, return_inverse=True)
+    return distinct, np.bincount(codes, weights, len(distinct)).astype(float)
+
+
+def _fit_column(stated: Target, column: Observations) -> tuple[Target, Axis]:
+    """Settle the kind of one target, and lay out its axis."""
+    counted = (column.weights > 0)[:, None]
+    exact = counted & (column.y == column.y_upper)
+    low, high = stated._bounds
+    column.refuse(counted & (column.y_upper < low), f"is below its lower bound {low}")
+    column.refuse(counted & (column.y > high), f"is above its upper bound {high}")
+
+    # A censored row is placed at its finite ends.
+    ends = np.hstack([column.y, column.y_upper]).clip(low, high)
+    usable = counted & np.isfinite(ends)
+    if not usable.any():
+        raise ValueError(f"Target {column.names[0]!r} has no finite value to learn from.")
+    shares = column.weights[:, None] / np.maximum(usable.sum(axis=1, keepdims=True), 1)
+    values, weights = _tally(ends[usable], (shares * usable)[usable])
+    if len(values) == 1:
+        warnings.warn(
+            f"Target {column.names[0]!r} is constant: it is always {values[0]:.12g}.", stacklevel=2
+        )
+
+    # Evidence for a kind is counted in rows: one heavy row is no tie.
+    seen, counts = _tally(column.y[exact], np.ones(exact.sum()))
+    grid = _settle_grid(stated, seen, counts)
+    if grid is not None:
+        column.refuse(exact & ~grid.holds(column.y), f"is off its grid of step {grid.step:.12g}")
+        seen, counts = _tally(grid.nearest(seen), counts)
+        values, weights = _tally(grid.nearest(values), weights)
+        low = float(grid.value(np.ceil(grid.position(np.asarray(low)))))
+        high = float(grid.value(np.floor(grid.position(np.asarray(high)))))
+    masses = np.array(stated.masses if isinstance(stated.masses, tuple) else [])
+    if _is_auto(stated.masses):
+        masses = values if len(values) == 1 else guess.guess_masses(seen, counts, grid)
+    if grid is not None:
+        if not grid.holds(masses).all():
+            raise ValueError(f"The masses {stated.masses} are off the grid of step {grid.step}.")
+        masses = grid.nearest(masses)
+    never_negative = len(values) > 1 and values[0] >= 0 and (masses >= 0).all()
+    if _is_auto(stated.lower) and never_negative and guess.has_mass_at_zero(seen, counts):
+        low = 0.0
+    masses = masses[(low < masses) & (masses < high)]
+    atoms = np.union1d(masses, [end for end in (low, high) if np.isfinite(end)])
+
+    warp = None
+    if stated.warp:
+        warp, pays = guess.best_warp(values, weights, atoms, grid)
+        warp = warp if pays or stated.warp is True else None
+
+    settled = Target(
+        low,
+        high,
+        step=grid.step if grid else None,
+        masses=masses.tolist(),
+        origin=grid.origin if grid else None,
+        warp=warp is not None,
+    )
+    warp = warp or linear_warp(values, weights)
+    return settled, lay_out(values, weights, warp, grid, atoms, (low, high))
+
+
+def _settle_grid(stated: Target, values: Floats, counts: Floats) -> Grid | None:
+    if isinstance(stated.step, float):
+        mode = values[counts.argmax()] if len(values) else 0.0
+        through = mode if _is_auto(stated.origin) else stated.origin or 0.0
+        return Grid(stated.step, guess.origin_of(float(through), stated.step))
+    if stated.step is None:
+        return None
+    grid = guess.guess_grid(values, counts)
+    # What the user states overrides a guess.
+    fixed = stated.masses if isinstance(stated.masses, tuple) else ()
+    return grid if grid is not None and grid.holds(np.array(fixed)).all() else None

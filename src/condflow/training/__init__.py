@@ -1,0 +1,1 @@
+"""Training one network: the optimiser, its batches and their compilation."""
