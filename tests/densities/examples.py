@@ -6,7 +6,7 @@ from scipy import special
 from condflow import Distribution
 from condflow.densities.flow import flow_density
 from condflow.densities.gaussian_mixture import gaussian_mixture
-from condflow.densities.transformed_target import Observed
+from condflow.densities.transformed_target import TransformedTarget
 from condflow.flows import chain_of
 from condflow.targets.axis import Axis, Grid, Warp
 
@@ -48,4 +48,4 @@ def observed(latent, scale=1.0, step=None, lower=None, spike=None):
         masses, offsets = [*masses, spike], [*offsets, 0.5]
     grid = None if step is None else Grid(step, 0.0)
     axis = Axis(Warp(0.0, 1.0), scale, np.array(masses), np.array(offsets), (-9.0, 9.0), grid)
-    return Observed(latent, axis)
+    return TransformedTarget(latent, axis)

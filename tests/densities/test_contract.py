@@ -3,7 +3,7 @@
 import pytest
 
 from condflow import Distribution
-from condflow.densities.rescaled import Rescaled
+from condflow.densities.transformed_target import AffineTarget
 from tests.contract import check_distribution
 from tests.densities.examples import RADIAL, flow, mixture, observed
 
@@ -16,8 +16,8 @@ CASES = {
     "mixture": mixture,
     "far modes": lambda: mixture(apart=1000.0),
     "kernels": lambda: mixture(k=300, n=1),
-    "large offset": lambda: Rescaled(flow(), 1e9, 1.0),
-    "tiny units": lambda: Rescaled(mixture(), 0.0, 1e-12),
+    "large offset": lambda: AffineTarget(flow(), 1e9, 1.0),
+    "tiny units": lambda: AffineTarget(mixture(), 0.0, 1e-12),
     "ratings": lambda: observed(flow(), step=1.0),
     "counts": lambda: observed(mixture(), scale=40.0, step=1.0, lower=0.0),
     "cents": lambda: observed(mixture(), scale=5.0, step=0.01),

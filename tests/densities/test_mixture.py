@@ -7,7 +7,7 @@ from scipy.special import logsumexp
 
 from condflow import Distribution
 from condflow.densities.gaussian_mixture import gaussian_mixture
-from condflow.distribution.density import Joint
+from condflow.densities.tabulated import spline_through_quantiles
 from tests.densities.examples import mixture
 
 
@@ -44,7 +44,8 @@ def test_sobol_points_meet_their_documented_tolerance(d):
     density = mixture(n=20, d=d, correlated=True)
     exact, levels = Distribution.of(density), np.linspace(0.01, 0.99, 50)[:, None]
     for j in range(d):
-        tabulated, truth = Distribution.of(Joint.marginal(density, j)), exact.marginal(j)
+        tabulated = Distribution.of(spline_through_quantiles(density.points[..., j]))
+        truth = exact.marginal(j)
         assert np.abs(truth.cdf(tabulated.ppf(levels)) - levels).max() < 0.02
         assert (np.abs(tabulated.mean() - truth.mean()) < 0.02 * truth.std()).all()
         assert_allclose(tabulated.std(), truth.std(), rtol=0.03)

@@ -22,9 +22,10 @@ def pair(flows, seed=0, size=0.5, n=6, d=1, location=0.0, log_scale=0.0):
     raw = size * (rng.normal(size=(chain.n_raw, 1, n)) + rng.normal(size=(chain.n_raw, 5, n)) / 2)
     raw[0], raw[1] = location + np.exp(log_scale) * raw[0], log_scale + raw[1]
     rest = 0.1 * rng.normal(size=(chain.n_shared, 5, 1)), rng.dirichlet(np.full(5, 5.0))
-    raw, widening = raw.astype(np.float32), 0.1 * rng.random((5, 1))
+    raw, log_temperature = raw.astype(np.float32), 0.1 * rng.random((5, 1))
     return [
-        Distribution.of(flow_density(chain, p, *rest, widening)) for p in (raw, raw.astype(float))
+        Distribution.of(flow_density(chain, p, *rest, log_temperature))
+        for p in (raw, raw.astype(float))
     ]
 
 
@@ -71,8 +72,10 @@ def test_what_overflows_single_precision_is_done_in_double():
     with np.errstate(all="ignore"):
         y = density.quantile(z)
         assert y[-1] > 1e100
-        assert_allclose(density.rounded().rough_quantile(z), density.rough_quantile(z), rtol=1e-4)
-        assert_allclose(density.rounded().tails(y), density.tails(y), rtol=1e-4)
+        assert_allclose(
+            density.single_precision().rough_quantile(z), density.rough_quantile(z), rtol=1e-4
+        )
+        assert_allclose(density.single_precision().tails(y), density.tails(y), rtol=1e-4)
 
 
 @pytest.mark.parametrize(("flows", "d"), [(DEFAULT, 1), (RADIAL, 1), (["autoregressive"], 2)])

@@ -7,7 +7,7 @@ from scipy import stats
 
 from condflow import Distribution
 from condflow.densities.gaussian_mixture import gaussian_mixture
-from condflow.densities.rescaled import Rescaled
+from condflow.densities.transformed_target import AffineTarget
 from tests.densities.examples import RADIAL, flow, gaussians, mixture, observed
 
 LOCATIONS, SCALES = np.array([-2.0, 0.5, 30.0]), np.array([0.1, 1.0, 7.0])
@@ -197,7 +197,7 @@ def test_uncertainty_splits_the_variance():
 
 
 def test_a_large_offset_costs_no_precision():
-    near, far = Distribution.of(flow()), Distribution.of(Rescaled(flow(), 1e9, 1.0))
+    near, far = Distribution.of(flow()), Distribution.of(AffineTarget(flow(), 1e9, 1.0))
     assert_allclose(far.mean() - 1e9, near.mean(), atol=1e-6)
     assert_allclose(far.std(), near.std(), rtol=1e-12)
     assert_allclose(far.crps(1e9), near.crps(0), rtol=1e-12)

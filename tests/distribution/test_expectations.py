@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, special, stats
 
 from condflow import Distribution
-from condflow.densities.flow import FlowDensity
-from condflow.densities.gaussian_mixture import Mixture
+from condflow.densities.gaussian_mixture import GaussianMixture
+from condflow.densities.univariate_flow import FlowDensity
 from condflow.distribution.density import Univariate
 from condflow.flows import Chain, Tail, tail
 from tests.densities.examples import flow, gaussians, mixture
@@ -114,7 +114,7 @@ def test_sharp_modes_far_apart(weights):
     with np.errstate(all="ignore"):
         assert_allclose(Univariate.mean(density), density.mean(), atol=1e-4 * spread[0])
         assert_allclose(Univariate.central_moment(density, 2), spread**2, rtol=1e-4)
-        assert_allclose(Univariate.crps(density, y), Mixture.crps(density, y), rtol=1e-4)
+        assert_allclose(Univariate.crps(density, y), GaussianMixture.crps(density, y), rtol=1e-4)
         assert_allclose(Univariate.excess(density, y, 1), density.excess(y, 1), rtol=1e-4)
 
 

@@ -7,7 +7,7 @@ from scipy import stats
 
 from condflow import Distribution
 from condflow.densities.gaussian_mixture import gaussian_mixture
-from condflow.densities.transformed_target import Observed
+from condflow.densities.transformed_target import TransformedTarget
 from condflow.distribution import regions
 from condflow.targets.axis import Axis, Grid, Warp
 from tests.densities.examples import flow, gaussians, mixture, observed
@@ -80,7 +80,7 @@ def test_a_region_reaches_into_a_valley_between_two_masses(step, coverage):
     latent = gaussian_mixture(np.log([[0.3], [0.7]]), np.array([[-9.0], [3.0]]), np.ones((2, 1)))
     ends = np.array([0.0, 350.0]), np.array([-np.inf, 0.0, np.inf])
     axis = Axis(Warp(0.0, 1.0), 100.0, *ends, (-9.0, 9.0), step and Grid(step, 0.0))
-    dist = Distribution.of(Observed(latent, axis))
+    dist = Distribution.of(TransformedTarget(latent, axis))
     low, high = dist.hdr(coverage).intervals[0].T
     held = np.exp(dist.log_likelihood(low, high)).sum()
     assert coverage - 1e-7 < held < coverage + 3e-4

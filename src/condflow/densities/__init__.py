@@ -1,1 +1,1 @@
-"""Densities of one or several targets, and the public `Distribution` over them."""
+"""The families of densities: flows, Gaussian mixtures, and transformed targets."""

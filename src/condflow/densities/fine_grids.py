@@ -4,41 +4,44 @@ There the Euler-Maclaurin formula turns the long sum over cells into one integra
 """
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 import numpy as np
 from scipy.special import ndtr
 
-from condflow.densities.flow import FlowDensity
+from condflow.densities.univariate_flow import FlowDensity
 from condflow.distribution.density import Univariate, power
 from condflow.numerics.arrays import Floats, normal_logpdf
 from condflow.numerics.quadrature import Index
 
-if TYPE_CHECKING:
-    from condflow.densities.transformed_target import Observed
-
 TOLERANCE = 3e-5  # of the formula's remainder, as a share of the spread
 REMAINDER = 0.01  # in steps, for a Gaussian one step wide. It falls with the square of the width.
-MIN_SPREAD = 5  # steps, below which a closer look is not worth its cost
+MIN_SPREAD = 5  # in steps: narrower rows are always summed cell by cell
 SCORES = np.array([[-5.0], [-2.5], [-1.0], [1.0], [2.5], [5.0]])
+ONE_DEVIATION = SCORES[2:4]
 
 
-def is_fine(smooth: "Observed", step: float) -> np.ndarray:
-    """For each row of the density before rounding, whether `rounded_moment` serves it."""
-    if not (isinstance(smooth.latent, FlowDensity) and smooth.latent.peaks_at_knots):
-        return np.zeros(len(smooth), dtype=bool)
-    smooth = smooth.rounded()
-    spread = np.diff(smooth.rough_quantile(SCORES[2:4]), axis=0)[0] / 2
+def is_fine(
+    latent: Univariate, unrounded: Callable[[Univariate], Univariate], step: float
+) -> np.ndarray:
+    """For each row, whether `rounded_moment` is accurate enough.
+
+    `unrounded` maps a latent density to that of the target before it is rounded to the grid.
+    """
+    if not (isinstance(latent, FlowDensity) and latent.peaks_at_knots):
+        return np.zeros(len(latent), dtype=bool)
+    latent = latent.single_precision()
+    spread = np.diff(unrounded(latent).rough_quantile(ONE_DEVIATION), axis=0)[0] / 2
     if len(rows := np.flatnonzero(fine := spread > MIN_SPREAD * step)):
-        weights, members = smooth.take(rows).members()
-        remainder = weights @ _remainder(members, step).reshape(len(weights), -1)
-        fine[rows] = remainder < TOLERANCE * spread[rows]
+        weights, members = latent.take(rows).members()
+        remainders = _remainder(unrounded(members), members.knots(), step)
+        fine[rows] = weights @ remainders.reshape(len(weights), -1) < TOLERANCE * spread[rows]
     return fine
 
 
-def _remainder(member: "Observed", step: float) -> Floats:
-    """About the most by which the formula misses the mean, summed over pieces between knots."""
-    z = np.sort(np.concatenate([SCORES + np.zeros(len(member)), member.latent.knots()]), axis=0)
+def _remainder(member: Univariate, knots: Floats, step: float) -> Floats:
+    """An estimated bound on the formula's error in the mean, summed over the smooth pieces."""
+    z = np.sort(np.concatenate([SCORES + np.zeros(len(member)), knots]), axis=0)
     y = member.quantile(z)
     lengths, on_atom = np.diff(y, axis=0), member.has_mass(y)
     # How far y moves for one unit of z: at each end of a piece, and on average along it.
@@ -59,7 +62,7 @@ def rounded_moment(smooth: Univariate, step: float, centre: Floats, order: int) 
         reach = np.where(smooth.has_mass(y), 0.0, step / math.sqrt(12))
         return (power(offset - reach, order) + power(offset + reach, order)) / 2
 
-    moment = smooth.rounded().expect(over_a_cell)
+    moment = smooth.single_precision().expect(over_a_cell)
     for atom in smooth.atoms:  # the density jumps there, in the middle of a cell
         sides = atom + step * np.array([[-1e-6], [1e-6]])
         jump = np.diff(np.exp(smooth.logpdf(sides)), axis=0)[0]

@@ -6,8 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import ndtri
 
-from condflow.densities.member_mixture import choose
-from condflow.distribution.density import Density, Rows
+from condflow.distribution.density import Density, Rows, choose_component
 from condflow.flows import Affine, Chain
 from condflow.flows.chain import by_row
 from condflow.numerics.arrays import Floats, take_last
@@ -19,7 +18,7 @@ class FlowMembers(Density):
     """The constrained parameters of M members for n rows."""
 
     chain: Chain
-    stored: tuple[Any, ...]
+    constrained: tuple[Any, ...]
     log_weights: Floats
     n: int
     from_single: bool = False  # whether the raw parameters were in single precision
@@ -34,9 +33,9 @@ class FlowMembers(Density):
 
     @cached
     def params(self) -> tuple[Any, ...]:
-        first, *others = by_row(lambda part: part.astype(self.dtype, copy=False), self.stored)
-        if self.n_targets == 1 and self.in_single:  # a scale may be tiny beside its location
-            first = first._replace(location=self.stored[0].location)
+        first, *others = by_row(lambda part: part.astype(self.dtype, copy=False), self.constrained)
+        if self.n_targets == 1 and self.in_single:  # y - location needs double precision
+            first = first._replace(location=self.constrained[0].location)
         return first, *others
 
     def __len__(self) -> int:
@@ -44,9 +43,11 @@ class FlowMembers(Density):
 
     def take(self, rows: Rows) -> Self:
         n = len(range(self.n)[rows]) if isinstance(rows, slice) else len(rows)
-        return replace(self, stored=by_row(lambda part: take_last(part, rows), self.stored), n=n)
+        return replace(
+            self, constrained=by_row(lambda part: take_last(part, rows), self.constrained), n=n
+        )
 
-    def rounded(self) -> Self:
+    def single_precision(self) -> Self:
         located = self.n_targets > 1 or isinstance(self.chain.flows[0], Affine)
         return replace(self, in_single=True) if self.from_single and located else self
 
@@ -58,7 +59,7 @@ class FlowMembers(Density):
         if (finite := np.isfinite(z).all(axis=0)).all():
             return z, log_det
         exact_z, exact_log_det = replace(self, in_single=False)._forward(y)
-        # Kept in single precision, or these rows would change the rounding of the others.
+        # Cast back to single precision, so that no row's answer depends on the other rows.
         z = np.where(finite, z, exact_z.astype(z.dtype))
         return z, np.where(finite, log_det, exact_log_det.astype(log_det.dtype))
 
@@ -71,9 +72,9 @@ class FlowMembers(Density):
         return np.where(np.isnan(y), np.copysign(np.inf, z), y)  # from a flow that met infinity
 
     def _draw(self, uniforms: Floats) -> Floats:
-        """Shape (d, G, n). The draws queue up at their members, so that each passes only one."""
+        """Shape (d, G, n). Draws are grouped by member, so each passes through one chain only."""
         size, n = len(self.log_weights), uniforms.shape[1]
-        chosen = choose(np.exp(self.log_weights), uniforms[..., -1])
+        chosen = choose_component(np.exp(self.log_weights), uniforms[..., -1])
         queues = np.cumsum(chosen[:, None] == np.arange(size)[:, None], axis=0)
         place = np.take_along_axis(queues, chosen[:, None], axis=1)[:, 0] - 1
         z = np.zeros((self.n_targets, place.max() + 1, size, n))

@@ -8,14 +8,14 @@ from typing import Self, cast
 import numpy as np
 from scipy.special import erf, ndtr, ndtri
 
-from condflow.densities.member_mixture import Blend, choose
-from condflow.distribution.density import Density, Joint, Rows, log_average
+from condflow.densities.member_mixture import MemberMixture
+from condflow.distribution.density import Density, Joint, Rows, choose_component, log_average
 from condflow.numerics.arrays import LOG_SQRT_2PI, Floats, normal_logpdf
 from condflow.numerics.parallel import cached
 
 MAX_PAIRED = 96  # with more components, quadrature is cheaper than a sum over their pairs
-MAX_SHARED_PAIRED = 2048  # if they are the same in every row
-MANY = 100  # components, from which NumPy loops better along them than along the rows
+MAX_SHARED_PAIRED = 2048  # the same limit, if all rows share their components
+MANY_COMPONENTS = 100  # from this many, NumPy is faster with the components innermost
 
 
 def gaussian_mixture(
@@ -41,7 +41,7 @@ def gaussian_mixture(
             log_weights = log_weights + np.log(member_weights).repeat(size)[:, None]
     if means.ndim == 3 and means.shape[-1] == 1:
         means, scales = means[..., 0], scales.reshape(scales.shape[:2])
-    kind = Mixture if means.ndim == 2 else JointMixture
+    kind = GaussianMixture if means.ndim == 2 else JointGaussianMixture
     scales = np.broadcast_to(np.asarray(scales, float), (len(log_weights), *scales.shape[1:]))
     return kind(log_weights, means, scales, member_weights, shared)
 
@@ -74,12 +74,15 @@ class _Components(Density):
             return blocks.reshape(len(blocks), -1, *part.shape[2:])
 
         log_weights = regroup(self.log_weights) - np.log(weights).repeat(len(self))
-        own = type(self)(log_weights, regroup(self.means), regroup(self.scales), np.ones(1))
-        return weights, own
+        flat = type(self)(log_weights, regroup(self.means), regroup(self.scales), np.ones(1))
+        return weights, flat
 
     def _chosen(self, uniforms: Floats) -> tuple[Floats, Floats]:
         """The mean and the scale of the component that each draw picks."""
-        chosen, rows = choose(np.exp(self.log_weights), uniforms[..., -1]), np.arange(len(self))
+        chosen, rows = (
+            choose_component(np.exp(self.log_weights), uniforms[..., -1]),
+            np.arange(len(self)),
+        )
         means, scales = (part[chosen, rows % part.shape[1]] for part in (self.means, self.scales))
         return means, scales
 
@@ -97,27 +100,27 @@ def _pair_distances(components: bytes) -> Floats:
     return _mean_distance(means - means.T, np.hypot(scales, scales.T))
 
 
-class Mixture(_Components, Blend):
-    def _each(self, operation: np.ufunc, values: Floats, part: Floats) -> Floats:
-        """Of values (G, n) and a part (K, n) of the components, with the longer axis innermost."""
-        if self.width < MANY:
+class GaussianMixture(_Components, MemberMixture):
+    def _outer(self, operation: np.ufunc, values: Floats, part: Floats) -> Floats:
+        """`operation` of values (G, n) and parameters (K, n), with the longer axis innermost."""
+        if self.width < MANY_COMPONENTS:
             return operation(values[:, None], part)
         return operation(values[..., None], part.T, order="C").mT
 
     @cached
     def weights(self) -> Floats:
-        return np.exp(self.log_weights, order="C" if self.width < MANY else "F")
+        return np.exp(self.log_weights, order="C" if self.width < MANY_COMPONENTS else "F")
 
-    def _scores(self, y: Floats) -> tuple[Floats, Floats]:
-        offsets = self._each(np.subtract, y, self.means)
+    def _normal_scores(self, y: Floats) -> tuple[Floats, Floats]:
+        offsets = self._outer(np.subtract, y, self.means)
         z = offsets.astype(self.scales.dtype, copy=False) / self.scales
         return np.broadcast_to(z, (len(y), *self.log_weights.shape)), -np.log(self.scales)
 
     def _quantiles(self, z: Floats) -> Floats:
-        own = self._each(np.multiply, z, self.scales) + self.means
-        return np.broadcast_to(own, (len(z), *self.log_weights.shape))
+        quantiles = self._outer(np.multiply, z, self.scales) + self.means
+        return np.broadcast_to(quantiles, (len(z), *self.log_weights.shape))
 
-    def rounded(self) -> Self:
+    def single_precision(self) -> Self:
         return replace(self, scales=cast(Floats, self.scales.astype(np.float32)))
 
     def draw(self, uniforms: Floats) -> Floats:
@@ -128,7 +131,7 @@ class Mixture(_Components, Blend):
         return np.zeros((2, len(self)), dtype=bool)
 
     def mean(self) -> Floats:
-        # From the first mean, so that rounding in the weights is not multiplied by an offset.
+        # Relative to the first mean, or a large common offset would amplify rounding errors.
         return self.means[0] + (self.weights * (self.means - self.means[0])).sum(axis=0)
 
     def central_moment(self, order: int) -> Floats:
@@ -145,7 +148,7 @@ class Mixture(_Components, Blend):
     def crps(self, y: Floats) -> Floats:
         if self.width > (MAX_SHARED_PAIRED if self.shared else MAX_PAIRED):
             return super().crps(y)
-        distances = _mean_distance(self._each(np.subtract, y, self.means), self.scales)
+        distances = _mean_distance(self._outer(np.subtract, y, self.means), self.scales)
         return np.where(np.isinf(y), np.inf, self._average(distances) - self._spread())
 
     def _spread(self) -> Floats:
@@ -162,7 +165,7 @@ class Mixture(_Components, Blend):
         return spread
 
 
-class JointMixture(_Components, Joint):
+class JointGaussianMixture(_Components, Joint):
     @property
     def width(self) -> int:
         return len(self.log_weights) * self.n_targets
@@ -192,9 +195,9 @@ class JointMixture(_Components, Joint):
         (means, scales), z = self._chosen(uniforms), ndtri(uniforms[..., :-1])
         return means + (np.einsum("gnij,gnj->gni", scales, z) if self._correlated else scales * z)
 
-    def marginal(self, target: int) -> Mixture:
+    def marginal(self, target: int) -> GaussianMixture:
         means, scales = self.means[..., target], self._deviations[..., target]
-        return Mixture(self.log_weights, means, scales, self.member_weights, self.shared)
+        return GaussianMixture(self.log_weights, means, scales, self.member_weights, self.shared)
 
     def cov(self) -> Floats:
         weights = np.exp(self.log_weights)

@@ -6,8 +6,15 @@ import numpy as np
 from scipy.special import ndtri
 
 from condflow.densities.flow_members import FlowMembers
-from condflow.densities.member_mixture import choose
-from condflow.distribution.density import N_POINTS, Joint, Marginals, log_average
+from condflow.densities.tabulated import spline_through_quantiles
+from condflow.distribution.density import (
+    N_POINTS,
+    Joint,
+    Marginals,
+    Univariate,
+    choose_component,
+    log_average,
+)
 from condflow.flows.chain import of_member
 from condflow.numerics.arrays import Floats, normal_logpdf
 from condflow.numerics.parallel import BLOCK, slices
@@ -27,9 +34,13 @@ class JointFlowDensity(FlowMembers, Joint):
     def draw(self, uniforms: Floats) -> Floats:
         return np.moveaxis(self._draw(uniforms), 0, -1)
 
-    def _carried(self, member: int, z: Floats) -> Floats:
+    def marginal(self, target: int) -> Univariate:
+        """A flow's marginal has no closed form, so it is fitted to the Sobol points."""
+        return spline_through_quantiles(self.points[..., target])
+
+    def _member_inverse(self, member: int, z: Floats) -> Floats:
         """One member's values (G, n, d) of these normal scores (G, d), to about six digits."""
-        alone = replace(self, stored=of_member(member, self.stored)).rounded()
+        alone = replace(self, constrained=of_member(member, self.constrained)).single_precision()
         values = np.empty((len(z), self.n, self.n_targets))
         for part in slices(len(z), BLOCK // self.n):
             y = alone._inverse(z[part].T[..., None, None])
@@ -37,16 +48,18 @@ class JointFlowDensity(FlowMembers, Joint):
         return values
 
     def draw_for_all(self, uniforms: Floats) -> Floats:
-        chosen = choose(np.exp(self.log_weights), uniforms[:, -1:])[:, 0]
+        chosen = choose_component(np.exp(self.log_weights), uniforms[:, -1:])[:, 0]
         values = np.empty((len(uniforms), self.n, self.n_targets))
         for member in np.unique(chosen):
-            own = chosen == member
-            values[own] = self._carried(member, ndtri(uniforms[own, :-1]))
+            picked = chosen == member
+            values[picked] = self._member_inverse(member, ndtri(uniforms[picked, :-1]))
         return values
 
     def members(self) -> tuple[Floats, Marginals]:
         z, weights = ndtri(sobol_points(N_POINTS, self.n_targets)), np.exp(self.log_weights[:, 0])
         points = np.concatenate(
-            [self._carried(member, z) for member in range(len(weights))], axis=1
+            [self._member_inverse(member, z) for member in range(len(weights))], axis=1
         )
-        return weights, Marginals([self._through(own) for own in np.moveaxis(points, -1, 0)])
+        return weights, Marginals(
+            [spline_through_quantiles(column) for column in np.moveaxis(points, -1, 0)]
+        )

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtr
 
-from condflow.densities.flow import FlowDensity
+from condflow.densities.univariate_flow import FlowDensity
 from condflow.flows import Affine, Chain, Spline, affine, spline
 from condflow.numerics.arrays import Floats
 
@@ -13,13 +13,13 @@ SCORES = np.concatenate([-_HALF[::-1], [0.0], _HALF])[:, None]
 CHAIN = Chain((Affine(), Spline(len(SCORES) - 1, BOUND)), 1)
 
 
-def tabulate(points: Floats) -> FlowDensity:
-    """A spline flow that carries quantiles of the points (S, n) to their normal scores."""
+def spline_through_quantiles(points: Floats) -> FlowDensity:
+    """A spline flow that maps quantiles of the points (S, n) to their normal scores."""
     knots = np.quantile(np.sort(points.T), ndtr(SCORES[:, 0]), axis=1, method="hazen")
     for end, last, earlier in ((0, 1, 3), (-1, -2, -4)):  # beyond the points, Gaussian tails
         rate = (knots[last] - knots[earlier]) / (SCORES[last] - SCORES[earlier])
         knots[end] = knots[last] + rate * (SCORES[end] - SCORES[last])
-    knots += 1e-12 * SCORES * (np.abs(knots).max(axis=0) + 1e-100)  # parts equal knots
+    knots += 1e-12 * SCORES * (np.abs(knots).max(axis=0) + 1e-100)  # separates equal knots
 
     location, gain = (knots[0] + knots[-1]) / 2, 2 * BOUND / (knots[-1] - knots[0])
     inputs = (knots - location) * gain

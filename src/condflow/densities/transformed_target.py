@@ -1,15 +1,15 @@
 """The distribution of the targets themselves, from a density on their latent axes."""
 
+import math
+from copy import copy
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from condflow.densities import fine_grids
-from condflow.densities.mapped import Mapped
-from condflow.densities.rescaled import Rescaled
-from condflow.distribution.density import Density, Joint, Univariate
-from condflow.distribution.expectations import Integrand, per_row
+from condflow.distribution.density import Density, Joint, Rows, Univariate
+from condflow.distribution.expectations import Integrand, limits_and_breaks
 from condflow.numerics.arrays import Floats, logsumexp
 from condflow.numerics.parallel import cached
 from condflow.numerics.quadrature import sobol_points
@@ -21,20 +21,123 @@ _CELL_POINTS = 32  # at which a joint density is averaged over a cell
 def in_target_units(latent: Density, axes: tuple[Axis, ...]) -> Density:
     """The density of the targets themselves, from the one on their latent axes."""
     if isinstance(latent, Univariate):
-        return observe(latent, axes[0])
+        return _transformed(latent, axes[0])
     assert isinstance(latent, Joint)
-    return ObservedJoint(latent, axes)
+    return JointTransformedTarget(latent, axes)
 
 
-def observe(latent: Univariate, axis: Axis) -> Univariate:
+def _transformed(latent: Univariate, axis: Axis) -> Univariate:
     """The density of one target."""
     if axis.is_linear:
-        return Rescaled(latent, float(axis.value(np.zeros(()))), axis.unit)
-    return Observed(latent, axis)
+        return AffineTarget(latent, float(axis.value(np.zeros(()))), axis.unit)
+    return TransformedTarget(latent, axis)
 
 
-class Observed(Mapped, Univariate):
-    """One target. `logpdf` is a log probability where a value owns an interval of the axis."""
+class _SharedTransform(Density):
+    """A transform of `latent` that is the same in all rows, so rows and members pass through."""
+
+    latent: Any
+
+    @property
+    def width(self) -> int:
+        return self.latent.width
+
+    def __len__(self) -> int:
+        return len(self.latent)
+
+    def take(self, rows: Rows) -> Self:
+        return self._with_latent(self.latent.take(rows))
+
+    def single_precision(self) -> Self:
+        return self._with_latent(self.latent.single_precision())
+
+    def members(self) -> tuple[Floats, Self]:
+        weights, members = self.latent.members()
+        return weights, self._with_latent(members)
+
+    def _with_latent(self, latent: Density) -> Self:
+        other = copy(self)
+        other.latent = latent
+        for name in vars(self).copy():
+            if isinstance(getattr(type(self), name, None), cached):  # computed for the old rows
+                vars(other).pop(name, None)
+        return other
+
+
+class AffineTarget(_SharedTransform, Univariate):
+    """shift + scale * U for a continuous U. Queries run on U, so a large shift costs no digits."""
+
+    def __init__(self, latent: Univariate, shift: float, scale: float) -> None:
+        self.latent, self.shift, self.scale = latent, shift, scale
+
+    def _to_latent(self, y: Floats | float | tuple[float, ...]) -> Floats:
+        return (np.asarray(y) - self.shift) / self.scale
+
+    def _to_target(self, u: Floats) -> Floats:
+        return self.shift + self.scale * u
+
+    def logpdf(self, y: Floats) -> Floats:
+        return self.latent.logpdf(self._to_latent(y)) - math.log(self.scale)
+
+    def logcdf(self, y: Floats) -> Floats:
+        return self.latent.logcdf(self._to_latent(y))
+
+    def logsf(self, y: Floats) -> Floats:
+        return self.latent.logsf(self._to_latent(y))
+
+    def tails(self, y: Floats) -> tuple[Floats, Floats]:
+        return self.latent.tails(self._to_latent(y))
+
+    def quantile(self, z: Floats) -> Floats:
+        return self._to_target(self.latent.quantile(z))
+
+    def rough_quantile(self, z: Floats) -> Floats:
+        return self._to_target(self.latent.rough_quantile(z))
+
+    def draw(self, uniforms: Floats) -> Floats:
+        return self._to_target(self.latent.draw(uniforms))
+
+    def expect(
+        self,
+        f: Integrand,
+        lower: Floats | float = -np.inf,
+        upper: Floats | float = np.inf,
+        breaks: Floats | tuple[float, ...] = (),
+    ) -> Floats:
+        cuts = map(self._to_latent, (lower, upper, breaks))
+        return self.latent.expect(lambda u, rows: f(self._to_target(u), rows), *cuts)
+
+    def lacks_moment(self, order: float) -> np.ndarray:
+        return self.latent.lacks_moment(order)
+
+    def mean(self) -> Floats:
+        return self._to_target(self.latent.mean())
+
+    def mode(self) -> Floats:
+        return self._to_target(self.latent.mode())
+
+    def central_moment(self, order: int) -> Floats:
+        return np.power(self.scale, order) * self.latent.central_moment(order)
+
+    def standard_moment(self, order: int) -> Floats:
+        return self.latent.standard_moment(order)
+
+    def entropy(self) -> Floats:
+        return self.latent.entropy() + math.log(self.scale)
+
+    def excess(self, threshold: Floats, side: int) -> Floats:
+        return self.scale * self.latent.excess(self._to_latent(threshold), side)
+
+    def crps(self, y: Floats) -> Floats:
+        return self.scale * self.latent.crps(self._to_latent(y))
+
+
+class TransformedTarget(_SharedTransform, Univariate):
+    """One target whose axis is not linear: it has bounds, atoms or a grid.
+
+    An atom or a grid value maps to an interval of the latent axis. `logpdf` is then the log
+    probability of that interval.
+    """
 
     def __init__(self, latent: Univariate, axis: Axis) -> None:
         self.latent, self.axis = latent, axis
@@ -43,8 +146,10 @@ class Observed(Mapped, Univariate):
         else:
             self.step = axis.grid.step
 
-    def rounded(self) -> Self:
-        return self if self.step else super().rounded()  # a sum over a few cells stays exact
+    def single_precision(self) -> Self:
+        return (
+            self if self.step else super().single_precision()
+        )  # a sum over a few cells stays exact
 
     def snap(self, y: Floats) -> Floats:
         return y if self.axis.grid is None else self.axis.grid.nearest(y)
@@ -81,18 +186,18 @@ class Observed(Mapped, Univariate):
     def lacks_moment(self, order: float) -> np.ndarray:
         return self.latent.lacks_moment(order) & np.isinf(self.axis.support)[:, None]
 
-    def _unrounded(self) -> "Observed":
-        return Observed(self.latent, replace(self.axis, grid=None))
+    def _unrounded(self, latent: Univariate) -> Univariate:
+        return TransformedTarget(latent, replace(self.axis, grid=None))
 
     @cached
     def _on_a_fine_grid(self) -> np.ndarray:
-        return fine_grids.is_fine(self._unrounded(), self.step)
+        return fine_grids.is_fine(self.latent, self._unrounded, self.step)
 
     def _integrate_power(self, centre: Floats, order: int) -> Floats:
         if not self.step or not (fine := self._on_a_fine_grid).any():
             return super()._integrate_power(centre, order)
         moment, rows = np.empty(len(self)), np.flatnonzero(fine)
-        smooth = self._unrounded().take(rows)
+        smooth = self._unrounded(self.latent.take(rows))
         moment[rows] = fine_grids.rounded_moment(smooth, self.step, centre[rows], order)
         if len(rows := np.flatnonzero(~fine)):
             moment[rows] = Univariate._integrate_power(self.take(rows), centre[rows], order)
@@ -108,13 +213,13 @@ class Observed(Mapped, Univariate):
         if self.step:
             return super().expect(f, lower, upper, breaks)
         axis, n = self.axis, len(self)
-        low, high, *inner = axis.above(per_row(lower, upper, breaks, n))
+        low, high, *inner = axis.above(limits_and_breaks(lower, upper, breaks, n))
         gap_ends = np.concatenate([axis.below(axis.masses), axis.above(axis.masses)])
         kinks = np.array([*inner, *np.outer(gap_ends[np.isfinite(gap_ends)], np.ones(n))])
         return self.latent.expect(lambda u, rows: f(axis.value(u), rows), low, high, kinks)
 
 
-class ObservedJoint(Mapped, Joint):
+class JointTransformedTarget(_SharedTransform, Joint):
     """Several targets. A cell's probability is the latent density averaged over fixed points."""
 
     def __init__(self, latent: Joint, axes: tuple[Axis, ...]) -> None:
@@ -127,7 +232,7 @@ class ObservedJoint(Mapped, Joint):
         return self.latent.cov() * np.outer(units, units)
 
     def marginal(self, target: int) -> Univariate:
-        return observe(self.latent.marginal(target), self.axes[target])
+        return _transformed(self.latent.marginal(target), self.axes[target])
 
     def draw(self, uniforms: Floats) -> Floats:
         return self._values(self.latent.draw(uniforms))
@@ -152,5 +257,5 @@ class ObservedJoint(Mapped, Joint):
         if not widths.any():
             return self.latent.logpdf(starts) + log_volume
         points = sobol_points(_CELL_POINTS, self.n_targets)
-        heights = [self.latent.logpdf(starts + widths * point) for point in points]
-        return logsumexp(np.stack(heights)) - np.log(_CELL_POINTS) + log_volume
+        log_densities = [self.latent.logpdf(starts + widths * point) for point in points]
+        return logsumexp(np.stack(log_densities)) - np.log(_CELL_POINTS) + log_volume

@@ -87,7 +87,7 @@ class RowWise:
         return self._over(self._chunks.select(chosen), self.names)
 
     def _parts(self) -> Iterator[tuple[slice, Self]]:
-        """The rows in parts that are built only once, however many questions they get."""
+        """The rows in parts small enough to stay cached, so several queries build each once."""
         size = KEPT // (self._chunks.floats_per_row + MARGINAL_FLOATS * self.n_targets)
         for rows in slices(len(self), size) or [slice(0)]:
             yield rows, self if len(self) <= size else self[rows]
@@ -126,20 +126,22 @@ class RowWise:
         flat = []
         for arg in args:
             by_row = arg.ndim > len(axis) and arg.shape[-1 - len(axis)] == n
-            own = (*shape[:-1], shape[-1] if by_row or n == 1 else 1, *axis)
-            flat.append(np.broadcast_to(arg, own).reshape(-1, max(n, 1) if by_row else 1, *axis))
+            arg_shape = (*shape[:-1], shape[-1] if by_row or n == 1 else 1, *axis)
+            flat.append(
+                np.broadcast_to(arg, arg_shape).reshape(-1, max(n, 1) if by_row else 1, *axis)
+            )
         return flat, shape
 
-    def _each(self, query: Query, *args: Floats, values: int = 1) -> Floats:
-        """A question to each target's own distribution. It evaluates about `values` per answer."""
+    def _per_target(self, query: Query, *args: Floats, values: int = 1) -> Floats:
+        """Runs the query on each target's marginal. `values` is evaluations per answer."""
         flat, shape = self._broadcast(args, self._target_axis)
         query = _skipping_nan(query)
         if self.n_targets == 1:
             return self._chunks.gather(query, *flat, values=values).reshape(shape)
 
-        def by_target(marginals: Any, *own: Floats) -> Floats:
+        def by_target(marginals: Any, *block_args: Floats) -> Floats:
             answers = (
-                query(m, *(arg[..., j] for arg in own)) for j, m in enumerate(marginals.each)
+                query(m, *(arg[..., j] for arg in block_args)) for j, m in enumerate(marginals.each)
             )
             return np.stack(list(answers), axis=-1)
 
@@ -147,7 +149,7 @@ class RowWise:
         return answers.reshape(*shape, self.n_targets)
 
     def _jointly(self, query: Query, *args: Floats) -> Floats:
-        """A question about values of all the targets at once."""
+        """Runs the query on the joint density of all targets."""
         for arg in args:
             if self._target_axis and arg.shape[-1:] != self._target_axis:
                 raise ValueError(

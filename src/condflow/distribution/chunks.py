@@ -1,4 +1,4 @@
-"""The rows of a distribution, built when they are needed and worked on in blocks."""
+"""Lazy evaluation: rows are built in chunks that bound memory, and queried in smaller blocks."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,8 +14,8 @@ from condflow.numerics.quadrature import Index
 Result = TypeVar("Result")
 
 CHUNK = 2**22  # floats of a density that is built in one go
-MIN_CHUNK = 2**18  # that are worth a thread
-# Of all components in a block. NumPy's calls must be long for threads to gain from them.
+MIN_CHUNK = 2**18  # the fewest floats that are worth a thread
+# Values in a block, over all components. Threads gain only if each NumPy call is long.
 LEAST_VALUES, MOST_VALUES = BLOCK // 4, 6 * BLOCK
 KEPT = 2**24  # 128 MB: if all the chunks fit in this, they are built only once
 MARGINAL_FLOATS = 128  # of one target's marginal, for each row
@@ -48,11 +48,11 @@ class Chunks:
 
     @cached_property
     def first(self) -> Any:
-        """One row, to tell what all have in common."""
+        """The first row, for what all rows share, such as the grid step and the atoms."""
         return self.take(np.zeros(1, dtype=np.intp))
 
     def take(self, rows: Rows) -> Any:
-        """From the chunk that holds all these rows, if it is there or worth building."""
+        """The density of these rows. It reuses a chunk that holds them all, if there is one."""
         index = np.arange(*rows.indices(self.n)) if isinstance(rows, slice) else rows
         first, last = index.min(), index.max()
         span = self.spans[((first + 1) * len(self.spans) - 1) // self.n]
@@ -88,7 +88,7 @@ class Chunks:
         values: int,
         combine: Callable[[list[Result]], Result] = lambda results: results[0],
     ) -> Result:
-        """Combines `work(block, its rows)`, which evaluates about so many values of each row."""
+        """Combines `work(block, its rows)` over all blocks. `values` is evaluations per row."""
 
         def in_chunk(span: slice) -> Result:
             density = self.chunk(span)
@@ -115,9 +115,9 @@ class Chunks:
         answers = np.empty((size, self.n, *shape))
 
         def work(density: Any, rows: slice) -> None:
-            own = [arg if arg.shape[1] == 1 else arg[:, rows] for arg in args]
+            block_args = [arg if arg.shape[1] == 1 else arg[:, rows] for arg in args]
             for part in slices(size, MOST_VALUES // (values * density.width)):
-                answers[part, rows] = query(density, *(arg[part] for arg in own))
+                answers[part, rows] = query(density, *(arg[part] for arg in block_args))
 
         if answers.size:
             self.map(work, size * values)

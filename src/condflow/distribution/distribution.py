@@ -12,11 +12,12 @@ from condflow.distribution import regions
 from condflow.distribution.broadcasting import RowWise, numbers, probabilities
 from condflow.distribution.density import JOINT_VALUES, Joint, Univariate
 from condflow.distribution.expectations import PANEL_VALUES
+from condflow.distribution.pointwise import GRID_TOLERANCE
 from condflow.distribution.pooling import Pooled, PooledJoint
 from condflow.distribution.regions import PROFILE_VALUES, Region
 from condflow.numerics.arrays import Floats
 
-Tail = Literal["lower", "upper"]
+Side = Literal["lower", "upper"]
 Seed = int | np.random.Generator | np.random.RandomState | None
 
 
@@ -27,7 +28,7 @@ class Uncertainty(NamedTuple):
     doubt: Floats  # about the model: the variance of the members' means
 
 
-def _side(tail: Tail) -> int:
+def _sign(tail: Side) -> int:
     if tail not in ("lower", "upper"):
         raise ValueError(f"tail must be 'lower' or 'upper', got {tail!r}.")
     return 1 if tail == "upper" else -1
@@ -51,23 +52,23 @@ class Distribution(RowWise):
 
     def pmf(self, y: ArrayLike) -> Floats:
         """P(Y = y), which is zero wherever the distribution is continuous."""
-        return self._each(lambda u, y: u.pmf(y), self._values(y))
+        return self._per_target(lambda u, y: u.pmf(y), self._values(y))
 
     def cdf(self, y: ArrayLike) -> Floats:
         """P(Y <= y)."""
-        return self._each(lambda u, y: u.tails(y)[0], self._values(y))
+        return self._per_target(lambda u, y: u.tails(y)[0], self._values(y))
 
     def sf(self, y: ArrayLike) -> Floats:
         """P(Y > y)."""
-        return self._each(lambda u, y: u.tails(y)[1], self._values(y))
+        return self._per_target(lambda u, y: u.tails(y)[1], self._values(y))
 
     def logcdf(self, y: ArrayLike) -> Floats:
         """log P(Y <= y)."""
-        return self._each(lambda u, y: u.logcdf(y), self._values(y))
+        return self._per_target(lambda u, y: u.logcdf(y), self._values(y))
 
     def logsf(self, y: ArrayLike) -> Floats:
         """log P(Y > y)."""
-        return self._each(lambda u, y: u.logsf(y), self._values(y))
+        return self._per_target(lambda u, y: u.logsf(y), self._values(y))
 
     def log_likelihood(self, y: ArrayLike, y_upper: ArrayLike | None = None) -> Floats:
         """`logpdf(y)`, or log P(y <= Y <= y_upper) where the two ends differ."""
@@ -95,10 +96,10 @@ class Distribution(RowWise):
         def query(density: Univariate, y: Floats, share: Floats) -> Floats:
             return np.maximum(density.tails(y)[0] - share * density.pmf(y), 0.0)
 
-        return self._each(query, values, np.random.default_rng(random_state).random(shape))
+        return self._per_target(query, values, np.random.default_rng(random_state).random(shape))
 
     def _quantile(self, z: Floats) -> Floats:
-        return self._each(lambda u, z: u.quantile(z), z)
+        return self._per_target(lambda u, z: u.quantile(z), z)
 
     def ppf(self, q: ArrayLike) -> Floats:
         """The q quantile: the smallest y whose CDF reaches q."""
@@ -125,18 +126,18 @@ class Distribution(RowWise):
         if not isinstance(size, int | np.integer) or size < 0:
             raise ValueError(f"size must be a whole number of draws, got {size!r}.")
         uniforms = np.random.default_rng(random_state).random((size, len(self), self.n_targets + 1))
-        np.maximum(uniforms, 2.0**-54, out=uniforms)
+        np.maximum(uniforms, 2.0**-54, out=uniforms)  # 0 would give a draw of -inf
         return self._chunks.gather(
-            lambda density, own: density.draw(own), uniforms, values=1, shape=self._target_axis
+            lambda density, u: density.draw(u), uniforms, values=1, shape=self._target_axis
         )
 
     def mean(self) -> Floats:
         """The expected value. Like every moment, it is inf or nan if it does not exist."""
-        return self._each(lambda u: u.mean(), values=PANEL_VALUES)
+        return self._per_target(lambda u: u.mean(), values=PANEL_VALUES)
 
     def var(self) -> Floats:
         """The variance."""
-        return self._each(lambda u: u.central_moment(2), values=PANEL_VALUES)
+        return self._per_target(lambda u: u.central_moment(2), values=PANEL_VALUES)
 
     def std(self) -> Floats:
         """The standard deviation."""
@@ -152,11 +153,11 @@ class Distribution(RowWise):
 
     def skewness(self) -> Floats:
         """The third standardised moment."""
-        return self._each(lambda u: u.standard_moment(3), values=PANEL_VALUES)
+        return self._per_target(lambda u: u.standard_moment(3), values=PANEL_VALUES)
 
     def kurtosis(self) -> Floats:
         """The excess kurtosis, which is zero for a Gaussian."""
-        return self._each(lambda u: u.standard_moment(4), values=PANEL_VALUES) - 3
+        return self._per_target(lambda u: u.standard_moment(4), values=PANEL_VALUES) - 3
 
     def _summary(self, query: Callable[[Any], Floats], *shape: int) -> Floats:
         values = PROFILE_VALUES if self.n_targets == 1 else JOINT_VALUES
@@ -184,9 +185,9 @@ class Distribution(RowWise):
         """
         by_row = [self._per_row(numbers(arg, "args"), "Each of args")[None] for arg in args]
 
-        def query(density: Any, *own: Floats) -> Floats:
+        def query(density: Any, *block_args: Floats) -> Floats:
             def integrand(y: Floats, rows: Any) -> Floats:
-                values = numbers(f(y, *(arg[0, rows] for arg in own)), "The values of f")
+                values = numbers(f(y, *(arg[0, rows] for arg in block_args)), "The values of f")
                 if values.shape not in ((), y.shape[:2]):
                     raise ValueError(
                         f"f must give one number for each value: shape {y.shape[:2]} for y of "
@@ -203,15 +204,15 @@ class Distribution(RowWise):
 
     def crps(self, y: ArrayLike) -> Floats:
         """The continuous ranked probability score of the outcome y. Lower is better."""
-        return self._each(lambda u, y: u.crps(y), self._values(y), values=PANEL_VALUES)
+        return self._per_target(lambda u, y: u.crps(y), self._values(y), values=PANEL_VALUES)
 
-    def value_at_risk(self, level: ArrayLike, *, tail: Tail) -> Floats:
+    def value_at_risk(self, level: ArrayLike, *, tail: Side) -> Floats:
         """Where the worst 1 - level of outcomes begin, in y's own units and sign."""
-        return self._quantile(_side(tail) * ndtri(probabilities(level, "level")))
+        return self._quantile(_sign(tail) * ndtri(probabilities(level, "level")))
 
-    def expected_shortfall(self, level: ArrayLike, *, tail: Tail) -> Floats:
+    def expected_shortfall(self, level: ArrayLike, *, tail: Side) -> Floats:
         """The average of the worst 1 - level of outcomes, in y's own units and sign."""
-        side, levels = _side(tail), probabilities(level, "level", below_one=True)
+        side, levels = _sign(tail), probabilities(level, "level", below_one=True)
 
         def query(density: Univariate, level: Floats) -> Floats:
             start = density.quantile(side * ndtri(level))
@@ -220,7 +221,7 @@ class Distribution(RowWise):
                 np.where(level > 0, shortfall, density.mean()) if (level == 0).any() else shortfall
             )
 
-        return self._each(query, levels, values=PANEL_VALUES)
+        return self._per_target(query, levels, values=PANEL_VALUES)
 
     def uncertainty(self) -> Uncertainty:
         """Splits the variance into noise in the data and doubt about the model.
@@ -249,12 +250,12 @@ class Distribution(RowWise):
         )
 
     def _joint_region(self, given: Floats, is_coverage: bool) -> Region:
-        def measure(density: Joint, own: Floats) -> Floats:
-            heights = density.heights
-            level = regions.joint_level(heights, own[0]) if is_coverage else own[0]
-            return np.stack([level, regions.joint_size(heights, level)], axis=-1)
+        def measure(density: Joint, asked: Floats) -> Floats:
+            log_densities = density.log_densities
+            level = regions.joint_level(log_densities, asked[0]) if is_coverage else asked[0]
+            return np.stack([level, regions.joint_size(log_densities, level)], axis=-1)
 
-        @cache  # it takes thousands of points, which a given level needs only for its size
+        @cache  # lazy: it takes thousands of points, and `region_above` needs it only for `size`
         def measured() -> Floats:
             return self._chunks.gather(measure, given[None], values=JOINT_VALUES, shape=(2,))[0].T
 
@@ -263,23 +264,23 @@ class Distribution(RowWise):
 
     def _region(self, given: Floats, is_coverage: bool) -> Region:
         if self.n_targets > 1:
-            return self._joint_region(given.copy(), is_coverage)  # it is read again later
+            return self._joint_region(given.copy(), is_coverage)  # a copy, since `size` is lazy
         level, size, found = np.empty(len(self)), np.empty(len(self)), []
 
         def work(density: Univariate, rows: slice) -> None:
             profile = regions.Profile(density, binned=is_coverage)
-            level[rows], own = (profile.covering if is_coverage else profile.above)(given[rows])
-            size[rows] = np.nansum(own[..., 1] - own[..., 0] + density.step, axis=1)
-            found.append((rows, own))
+            level[rows], ends = (profile.covering if is_coverage else profile.above)(given[rows])
+            size[rows] = np.nansum(ends[..., 1] - ends[..., 0] + density.step, axis=1)
+            found.append((rows, ends))
 
         if len(self):
             self._chunks.map(work, PROFILE_VALUES)
         intervals = np.full(
-            (len(self), max((own.shape[1] for _, own in found), default=1), 2), np.nan
+            (len(self), max((ends.shape[1] for _, ends in found), default=1), 2), np.nan
         )
-        for rows, own in found:
-            intervals[rows, : own.shape[1]] = own
-        slack = 1e-3 * self._chunks.first.step if found else 0.0  # for rounding in a grid's values
+        for rows, ends in found:
+            intervals[rows, : ends.shape[1]] = ends
+        slack = GRID_TOLERANCE * self._chunks.first.step if found else 0.0
 
         def contains(y: ArrayLike) -> np.ndarray:
             values = numbers(y, "y")

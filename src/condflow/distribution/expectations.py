@@ -1,10 +1,14 @@
-"""Expectations under any density of one target, with or without masses."""
+"""Expectations by adaptive quadrature, for one target: continuous, with atoms, or on a grid.
+
+A panel is one interval of the quadrature. The body lies between the normal scores -6 and 6.
+"""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from condflow.distribution.pointwise import GRID_TOLERANCE, BaseUnivariate
 from condflow.numerics.arrays import Floats
 from condflow.numerics.quadrature import (
     NODES,
@@ -16,9 +20,6 @@ from condflow.numerics.quadrature import (
     integrate,
 )
 
-if TYPE_CHECKING:
-    from condflow.distribution.density import Univariate
-
 Integrand = Callable[[Floats, Index], Floats]  # of values (G, m), and the row of each column
 
 # Panel edges, as normal scores. The outer ones serve only where a tail is heavy enough to count:
@@ -26,10 +27,11 @@ Integrand = Callable[[Floats, Index], Floats]  # of values (G, m), and the row o
 INNER = np.array([-6.0, -4.2, -2.8, -1.7, -0.8, 0.0, 0.8, 1.7, 2.8, 4.2, 6.0])[:, None]
 OUTER = np.array([6.0, 8.0, 11.0, 15.0, 20.0, 26.0])[:, None]
 OUTER_MASS = 1e-9  # beyond INNER, on each side
-LARGEST = 1e150
-CHECKED_TOLERANCE = 4e-5  # where each panel's mass is known, the error estimates run high
-PANEL_VALUES = 4  # what a row counts for in a block of work; `integrate` has blocks of its own
+LARGEST = 1e150  # values are clipped to this, so that their squares stay finite
+CHECKED_TOLERANCE = 4e-5  # looser than usual: with known masses, errors are overestimated
+PANEL_VALUES = 4  # evaluations per row, for sizing blocks; `integrate` splits its work further
 RUN = 3 * len(NODES) - 1  # cells of a grid that one panel sums exactly
+RESOLUTION = 1e-6  # relative: differences of the CDF over less than this are rounding noise
 
 
 def cut(edges: Floats, breaks: Floats, lower: Floats, upper: Floats) -> Floats:
@@ -39,14 +41,14 @@ def cut(edges: Floats, breaks: Floats, lower: Floats, upper: Floats) -> Floats:
     return np.clip(edges, lower, upper)
 
 
-def per_row(
+def limits_and_breaks(
     lower: Floats | float, upper: Floats | float, breaks: Floats | tuple[float, ...], n: int
 ) -> Floats:
     """The limits and then the breaks, in one array of shape (2 + B, n)."""
-    marks = np.empty((2 + len(breaks), n))
-    marks[0], marks[1] = lower, upper
-    marks[2:] = breaks if np.ndim(breaks) == 2 else np.reshape(breaks, (-1, 1))
-    return marks
+    cuts = np.empty((2 + len(breaks), n))
+    cuts[0], cuts[1] = lower, upper
+    cuts[2:] = breaks if np.ndim(breaks) == 2 else np.reshape(breaks, (-1, 1))
+    return cuts
 
 
 def integrate_outward(
@@ -66,26 +68,26 @@ def integrate_outward(
     return total
 
 
-class _Axis:
-    """Panels along y: even near the centre and logarithmic far out, where tails are powers."""
+class _PanelLayout:
+    """Places nodes evenly in arcsinh(y): linear near the centre, logarithmic in the tails."""
 
-    def __init__(self, density: "Univariate") -> None:
+    def __init__(self, density: BaseUnivariate) -> None:
         self.density, self.rows = density, np.arange(len(density))
         self.body = np.clip(density.rough_quantile(INNER), -LARGEST, LARGEST)
         self.centre = self.body[len(INNER) // 2]
         reach = np.abs(self.body - self.centre)
         self.unit = np.where(reach > 0, reach, LARGEST).min(axis=0)
 
-    def edges(self, scores: Floats, rows: Index, marks: Floats) -> Floats:
-        """Near the quantiles and at the breaks, between the limits. `marks` is from `per_row`."""
+    def edges(self, scores: Floats, rows: Index, cuts: Floats) -> Floats:
+        """Panel edges near these quantiles and at the breaks. `cuts` is `limits_and_breaks`."""
         density, step, edges = self.density, self.density.step, self.body
         if scores is not INNER:
             edges = np.clip(density.take(rows).rough_quantile(scores), -LARGEST, LARGEST)
         if step:  # whole runs of cells, since a run costs no more than one cell
             origin = self.centre[rows] - step * (RUN // 2)
-            runs = np.ceil((edges - origin) / (RUN * step) - 1e-6) - (scores <= 0)
-            edges, marks = density.snap(origin + runs * RUN * step), _floor(density, marks)
-        return cut(edges, marks[2:], marks[0], marks[1])
+            runs = np.ceil((edges - origin) / (RUN * step) - RESOLUTION) - (scores <= 0)
+            edges, cuts = density.snap(origin + runs * RUN * step), _floor(density, cuts)
+        return cut(edges, cuts[2:], cuts[0], cuts[1])
 
     def _warp(
         self, low: Floats, high: Floats, rows: Index, shares: Floats
@@ -112,18 +114,19 @@ class _Axis:
         return self._warp(low, high, rows, NODES)
 
     def cells(self, low: Floats, high: Floats, rows: Index) -> tuple[Floats, Floats, np.ndarray]:
-        """Values (RUN + 1, P, m) of a grid; each one's weight in a panel's sum over (low, high].
+        """Grid values (RUN + 1, P, m), and their weights in the sum over each panel (low, high].
 
-        A short panel lists `low` and then its cells. A long one integrates the line through its
-        terms: three cells around each node, of which the last two count. The third result marks
-        the short ones.
+        A panel of at most RUN cells is summed exactly: its values are `low` and then its cells.
+        A longer one integrates the linear interpolation of its terms. Each node then has three
+        grid values: the two around it, and the one before, whose CDF gives the first one's mass.
+        The third result marks the panels that are summed exactly.
         """
         step, places = self.density.step, np.arange(RUN + 1).reshape(-1, 1, 1)
         count = np.rint((high - low) / step)
         short = count <= RUN
         y, lengths = self.points(low + step / 2, high + step / 2, rows)
         # Far out, one cell's mass is lost in rounding, so there several count as one.
-        stride = step * np.maximum(np.rint(1e-6 * np.abs(y - self.centre[rows]) / step), 1.0)
+        stride = step * np.maximum(np.rint(RESOLUTION * np.abs(y - self.centre[rows]) / step), 1.0)
         before = self.density.snap(y - stride / 2)
         onward = (y - before) / stride
         around = np.stack([before - stride, before, before + stride], axis=1)
@@ -134,16 +137,16 @@ class _Axis:
         return cells, weights, short
 
 
-def _floor(density: "Univariate", y: Floats) -> Floats:
+def _floor(density: BaseUnivariate, y: Floats) -> Floats:
     """The highest value of the grid that does not exceed y."""
-    return np.where(np.isfinite(y), density.snap(y - density.step * (0.5 - 1e-3)), y)
+    return np.where(np.isfinite(y), density.snap(y - density.step * (0.5 - GRID_TOLERANCE)), y)
 
 
-def _atoms(density: "Univariate") -> Floats:
+def _atoms(density: BaseUnivariate) -> Floats:
     return np.reshape(density.atoms, (-1, 1)) + np.zeros(len(density))
 
 
-def _flat(f: Callable[[Floats], Any], y: Floats) -> Floats:
+def _at_nodes(f: Callable[[Floats], Any], y: Floats) -> Floats:
     """A function of values (G, m), or a tuple of such, for values (Q, P, m)."""
     values = np.asarray(f(y.reshape(-1, y.shape[-1])))
     return values.reshape(*values.shape[:-2], *y.shape)
@@ -157,7 +160,7 @@ def _sum_short(short: np.ndarray, terms: Floats, long: Panels) -> Panels:
     return Panels(np.where(short, terms.sum(axis=0), long.integral), np.where(short, 0, long.error))
 
 
-def _checked(weights: Floats, values: Floats, mass: Floats) -> Panels:
+def _scaled_to_mass(weights: Floats, values: Floats, mass: Floats) -> Panels:
     """Each panel's known mass times its average value. Mass that the nodes missed is an error."""
     found = apply_rule(_by_node(weights)).integral
     middle = values[len(values) // 2]
@@ -168,7 +171,7 @@ def _checked(weights: Floats, values: Floats, mass: Floats) -> Panels:
 
 
 def expect(
-    density: "Univariate",
+    density: BaseUnivariate,
     f: Integrand,
     lower: Floats | float = -np.inf,
     upper: Floats | float = np.inf,
@@ -179,73 +182,81 @@ def expect(
 
     With `of_logpdf`, f gets the log density at Y in place of Y.
     """
-    axis = _Axis(density)
+    layout = _PanelLayout(density)
 
     def at(y: Floats) -> Floats:
-        return f(density.logpdf(y) if of_logpdf else y, axis.rows)
+        return f(density.logpdf(y) if of_logpdf else y, layout.rows)
 
     def values_at(y: Floats, weights: Floats, rows: Index) -> Floats:
-        values = _flat(lambda y: f(y, rows), y)
+        values = _at_nodes(lambda y: f(y, rows), y)
         return np.where((weights > 0) | np.isfinite(values), values, 0.0)
 
     def measure_points(low: Floats, high: Floats, rows: Index) -> Panels:
-        own, (y, lengths) = density.take(rows), axis.points(low, high, rows)
-        heights = _flat(own.logpdf, y)
-        weights = np.exp(heights) * lengths
-        values = values_at(heights if of_logpdf else y, weights, rows)
-        return _checked(weights, values, own.mass(low, own.below(high)))
+        subset, (y, lengths) = density.take(rows), layout.points(low, high, rows)
+        log_densities = _at_nodes(subset.logpdf, y)
+        weights = np.exp(log_densities) * lengths
+        values = values_at(log_densities if of_logpdf else y, weights, rows)
+        return _scaled_to_mass(weights, values, subset.mass(low, subset.below(high)))
 
     def measure_cells(low: Floats, high: Floats, rows: Index) -> Panels:
-        own, (cells, weights, short) = density.take(rows), axis.cells(low, high, rows)
-        cdf, sf = _flat(own.tails, cells)
+        subset, (cells, weights, short) = density.take(rows), layout.cells(low, high, rows)
+        cdf, sf = _at_nodes(subset.tails, cells)
         weights[1:] *= np.where(cdf[1:] < 0.5, np.diff(cdf, axis=0), -np.diff(sf, axis=0))
-        values = values_at(_flat(own.logpdf, cells) if of_logpdf else cells, weights, rows)
-        return _sum_short(short, weights * values, _checked(weights, values, own.mass(low, high)))
+        values = values_at(_at_nodes(subset.logpdf, cells) if of_logpdf else cells, weights, rows)
+        return _sum_short(
+            short, weights * values, _scaled_to_mass(weights, values, subset.mass(low, high))
+        )
 
     def over(scores: Floats, rows: Index, scale: Floats) -> tuple[Floats, Floats]:
         measure = measure_cells if density.step else measure_points
-        edges = axis.edges(scores, rows, marks[:, rows])
+        edges = layout.edges(scores, rows, cuts[:, rows])
         if density.step and scores is not INNER:  # the body's runs reach past its quantiles
-            body = axis.edges(INNER, axis.rows, marks)[:, rows]
+            body = layout.edges(INNER, layout.rows, cuts)[:, rows]
             edges = np.maximum(edges, body[-1]) if scores[0] > 0 else np.minimum(edges, body[0])
-        return axis.integrate(measure, edges, rows, scale=scale, tolerance=CHECKED_TOLERANCE)
+        return layout.integrate(measure, edges, rows, scale=scale, tolerance=CHECKED_TOLERANCE)
 
     atoms = _atoms(density)
-    marks = np.concatenate([per_row(lower, upper, breaks, len(density)), atoms])
-    total = integrate_outward(over, at(axis.body[[0, -1]]))
+    cuts = np.concatenate([limits_and_breaks(lower, upper, breaks, len(density)), atoms])
+    total = integrate_outward(over, at(layout.body[[0, -1]]))
     if len(atoms):
-        masses = np.exp(density.logpdf(atoms)) * ((marks[0] < atoms) & (atoms <= marks[1]))
+        masses = np.exp(density.logpdf(atoms)) * ((cuts[0] < atoms) & (atoms <= cuts[1]))
         total += np.where(masses > 0, masses * at(atoms), 0.0).sum(axis=0)
     return total
 
 
-def entropy(density: "Univariate") -> Floats:
-    # Measured from above the typical level, so that the tolerance does not depend on the units.
-    level = density.logpdf(density.snap(density.rough_quantile(INNER[4:7]))).max(axis=0)
+def entropy(density: BaseUnivariate) -> Floats:
+    # Subtracting a typical log density keeps the relative tolerance independent of the units.
+    level = density.logpdf(
+        density.snap(density.rough_quantile(INNER[np.abs(INNER[:, 0]) < 1]))
+    ).max(axis=0)
     level = np.where(np.isfinite(level), level, 0.0) + 1
-    return expect(density, lambda height, rows: level[rows] - height, of_logpdf=True) - level
+    return (
+        expect(density, lambda log_density, rows: level[rows] - log_density, of_logpdf=True) - level
+    )
 
 
-def crps(density: "Univariate", observed: Floats) -> Floats:
+def crps(density: BaseUnivariate, observed: Floats) -> Floats:
     """The integral of the squared distance between the CDF and a step at the observed value."""
-    axis, step = _Axis(density), density.step
-    near = np.clip(observed, axis.body[0], axis.body[-1])
+    layout, step = _PanelLayout(density), density.step
+    near = np.clip(observed, layout.body[0], layout.body[-1])
     rest = np.abs(observed - near)
     if step:
-        # Each cell stands for the step above it, so a panel (low, high] starts one step down.
+        # The CDF at a grid value holds up to the next one, so the panels shift down by one step.
         floor = _floor(density, near)
         rest += (near - floor) * (2 * density.tails(floor[None])[0][0] - 1)
         near = floor - step
 
     def measure(low: Floats, high: Floats, rows: Index) -> Panels:
-        y, weights, *short = (axis.cells if step else axis.points)(low, high, rows)
-        cdf, sf = _flat(density.take(rows).tails, y)
+        y, weights, *short = (layout.cells if step else layout.points)(low, high, rows)
+        cdf, sf = _at_nodes(density.take(rows).tails, y)
         terms = weights * np.where(low + high < 2 * near[rows], cdf, sf) ** 2
         if step:
             terms[1:] *= np.diff(y, axis=0)
             return _sum_short(short[0], terms, apply_rule(_by_node(terms)))
         return apply_rule(terms)
 
-    marks = np.concatenate([per_row(-np.inf, np.inf, near[None], len(density)), _atoms(density)])
-    edges = axis.edges(INNER, axis.rows, marks)
-    return rest + axis.integrate(measure, edges, axis.rows)[0]
+    cuts = np.concatenate(
+        [limits_and_breaks(-np.inf, np.inf, near[None], len(density)), _atoms(density)]
+    )
+    edges = layout.edges(INNER, layout.rows, cuts)
+    return rest + layout.integrate(measure, edges, layout.rows)[0]

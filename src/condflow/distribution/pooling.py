@@ -7,13 +7,22 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import ndtri
 
-from condflow.densities.member_mixture import choose
 from condflow.distribution.chunks import Chunks
-from condflow.distribution.density import JOINT_VALUES, Density, Joint, Rows, Univariate
+from condflow.distribution.density import (
+    JOINT_VALUES,
+    Density,
+    Joint,
+    Rows,
+    Univariate,
+    choose_component,
+)
 from condflow.distribution.expectations import PANEL_VALUES
 from condflow.numerics.arrays import Floats, logsumexp, normal_logpdf
 from condflow.numerics.quadrature import Index
-from condflow.numerics.roots import invert
+from condflow.numerics.quantile_search import invert
+
+EPSILON = 1e-16  # keeps a uniform number off 0 and 1, whose quantiles are infinite
+SEARCH_ERROR = 1e-9  # in steps: a quantile this little above a grid value is that value
 
 
 class _Population(Density):
@@ -24,7 +33,7 @@ class _Population(Density):
 
     @property
     def width(self) -> int:
-        return 1  # the population's own chunks bound the work
+        return 1  # `chunks` already splits the work into blocks
 
     def __len__(self) -> int:
         return self.n
@@ -48,7 +57,7 @@ class _Population(Density):
         return self._log_average("logpdf", y)
 
     def member_moments(self) -> tuple[Floats, Floats]:
-        """Each member is pooled on its own."""
+        """The moments of each member, pooled over the rows."""
         weights, first = self.chunks.first.member_moments()
         values = PANEL_VALUES if self.n_targets == 1 else JOINT_VALUES
         each = self._by_row(lambda block: block.member_moments()[1], values, *first.shape[1:])
@@ -57,14 +66,14 @@ class _Population(Density):
         return weights, np.repeat(pooled[None], self.n, axis=0)
 
     def draw(self, uniforms: Floats) -> Floats:
-        """The last uniform number picks a row, and what is left of it a component there."""
+        """The last uniform number picks a row. Rescaled, it then picks a component of that row."""
         flat = uniforms.reshape(-1, uniforms.shape[-1]).copy()
-        rows = choose(self.weights[:, None], flat[:, -1:])[:, 0]
+        rows = choose_component(self.weights[:, None], flat[:, -1:])[:, 0]
         left = (np.cumsum(self.weights)[rows] - flat[:, -1]) / self.weights[rows]
-        flat[:, -1] = np.clip(left, 1e-16, 1 - 1e-16)
+        flat[:, -1] = np.clip(left, EPSILON, 1 - EPSILON)
         shape = () if self.n_targets == 1 else (self.n_targets,)
         drawn = self.chunks.select(rows).gather(
-            lambda block, own: block.draw(own), flat[None], values=1, shape=shape
+            lambda block, u: block.draw(u), flat[None], values=1, shape=shape
         )
         return drawn.reshape(*uniforms.shape[:2], *shape)
 
@@ -107,8 +116,10 @@ class Pooled(_Population, Univariate):
         goal = z.reshape(-1, 1)
 
         def extremes(block: Univariate, rows: slice) -> Floats:
-            own = block.quantile(goal)
-            return np.stack([own.min(axis=1), own.max(axis=1), own @ self.weights[rows]])
+            quantiles = block.quantile(goal)
+            return np.stack(
+                [quantiles.min(axis=1), quantiles.max(axis=1), quantiles @ self.weights[rows]]
+            )
 
         def combine(parts: list[Floats]) -> Floats:
             low, high, average = np.swapaxes(parts, 0, 1)
@@ -123,7 +134,7 @@ class Pooled(_Population, Univariate):
             low = np.where(goal > under, np.clip(atom, low, high), low)
             high = np.where(goal <= top, np.clip(atom, low, high), high)
         y = invert(self._residual, goal, low, high, np.clip(start, low, high))
-        y = self.snap(y + self.step * (0.5 - 1e-9) * (low < high))
+        y = self.snap(y + self.step * (0.5 - SEARCH_ERROR) * (low < high))
         return y.reshape(z.shape) + np.zeros(self.n)
 
     def lacks_moment(self, order: float) -> np.ndarray:

@@ -1,29 +1,34 @@
-"""Where a density is highest: its mode, and the regions above a level."""
+"""Modes, highest-density regions, and the regions above a given log density."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from condflow.distribution.expectations import LARGEST
+from condflow.distribution.pointwise import BaseDensity, BaseUnivariate
 from condflow.numerics.arrays import Floats
 from condflow.numerics.quadrature import Index
 
-if TYPE_CHECKING:
-    from condflow.distribution.density import Joint, Univariate
-
-_HALF = np.concatenate([np.arange(1, 9) / 4, [2.33, 2.7, 3.2, 4.0, 5.0, 6.5, 8.0]])
+Z_99 = 2.33  # the normal score of the 99th percentile
+_HALF = np.concatenate([np.arange(1, 9) / 4, [Z_99, 2.7, 3.2, 4.0, 5.0, 6.5, 8.0]])
 SCORES = np.concatenate([-_HALF[::-1], [0.0], _HALF])[:, None]
 BEYOND = np.array([1, 4, 16, 1e2, 1e4, 1e10, 1e30, 1e100])[:, None]  # times the range of SCORES
 ROUNDS, SPLITS = 8, 12  # the profile gains SPLITS points in each round
-PEAKS, ZOOMS = 3, 10
+PEAKS, ZOOMS = 3, 10  # local maxima that are refined, and the rounds for each
 ZOOM = np.linspace(-1, 1, 7).reshape(-1, 1, 1)
-FINEST_REACH = 1e-5  # of a joint mode's steps, as a share of the spread
-LOWEST = -1e300
-ROUNDING = 1e-10  # of a log density
-PROFILE_VALUES = 16  # what a row counts for in a block of work
+# A joint mode's random search: step sizes as shares of the spread, and steps tried per round.
+FIRST_REACH, FINEST_REACH, GROWTH, SHRINKAGE, N_STEPS = 0.2, 1e-5, 1.2, 0.5, 16
+HUGE = 1e300  # a finite substitute for infinity
+LOWEST = -HUGE
+ROUNDING = 1e-10  # error of a log density
+COVERAGE_TOLERANCE = 1e-8
+NEGLIGIBLE_MASS = 1e-13  # a gap with less is not split
+MASS_WEIGHT, MIN_DISTANCE = 0.02, 0.05  # keep every gap near a level in line for splitting
+PROFILE_VALUES = 16  # evaluations per row, for sizing blocks of work
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,18 +75,18 @@ def _pick(values: Floats, index: Index) -> Floats:
 class Profile:
     """The log density at ascending points (G, n), close enough to show every rise and fall."""
 
-    def __init__(self, density: "Univariate", *, binned: bool = True) -> None:
-        """If `binned`, a mass among densities is as high as it would stand in a histogram."""
+    def __init__(self, density: BaseUnivariate, *, binned: bool = True) -> None:
+        """If `binned`, an atom competes with densities as its bar in a histogram would."""
         self.density = density
-        self.y = self.heights = self.cdf = np.empty((0, len(density)))
-        body = np.clip(density.quantile(SCORES), -1e150, 1e150)
-        bin_width = np.ptp(body[np.abs(SCORES[:, 0]) == 2.33], axis=0) / 100  # of the central 98%
-        self.lift = -np.log(np.maximum(bin_width, 1e-30)) * binned
+        self.y = self.log_densities = self.cdf = np.empty((0, len(density)))
+        body = np.clip(density.quantile(SCORES), -LARGEST, LARGEST)
+        bin_width = np.ptp(body[np.abs(SCORES[:, 0]) == Z_99], axis=0) / 100  # of the central 98%
+        self.atom_log_gain = -np.log(np.maximum(bin_width, 1e-30)) * binned
         self._add(body)
         self.span = body[0], body[-1]
 
         self.support = density.quantile(np.array([[-np.inf], [np.inf]]))
-        ends = np.clip(self.support, -1e300, 1e300)
+        ends = np.clip(self.support, -HUGE, HUGE)
         jumps = np.concatenate([ends, np.reshape(density.atoms, (-1, 1)) + np.zeros(len(density))])
         self._add(
             np.concatenate([np.nextafter(jumps, -np.inf), jumps, np.nextafter(jumps, np.inf)])
@@ -91,16 +96,16 @@ class Profile:
         reach = BEYOND * (body[-1] - body[0] + density.step)
         self._add(np.concatenate([body[0] - reach, body[-1] + reach]))
 
-    def _height(self, y: Floats, density: "Univariate") -> Floats:
+    def _log_density(self, y: Floats, density: BaseUnivariate) -> Floats:
         return np.fmax(density.logpdf(density.snap(y)), LOWEST)
 
     def _add(self, y: Floats) -> None:
         y = self.density.snap(y)
-        added = np.stack([y, self._height(y, self.density), self.density.tails(y)[0]])
-        added[1] += self.lift * np.isin(y, self.density.atoms)
-        table = np.concatenate([[self.y, self.heights, self.cdf], added], axis=1)
+        added = np.stack([y, self._log_density(y, self.density), self.density.tails(y)[0]])
+        added[1] += self.atom_log_gain * np.isin(y, self.density.atoms)
+        table = np.concatenate([[self.y, self.log_densities, self.cdf], added], axis=1)
         order = np.argsort(table[:1], axis=1, kind="stable")
-        self.y, self.heights, self.cdf = np.take_along_axis(table, order, axis=1)
+        self.y, self.log_densities, self.cdf = np.take_along_axis(table, order, axis=1)
 
     def _apart(self, low: Floats, high: Floats) -> np.ndarray:
         """Whether any value lies between two points."""
@@ -112,21 +117,28 @@ class Profile:
         Given a level, it prefers those near it, where a small rise or fall changes the region.
         """
         for _ in range(ROUNDS):
-            low, high, pdf = self.y[:-1], self.y[1:], np.exp(self.heights)
+            low, high, pdf = self.y[:-1], self.y[1:], np.exp(self.log_densities)
             mass, length = np.diff(self.cdf, axis=0), (high - low) / (self.density.step or 1)
-            surprise = np.abs((pdf[:-1] + pdf[1:]) / 2 * length - mass)
+            mismatch = np.abs((pdf[:-1] + pdf[1:]) / 2 * length - mass)
             if level is not None:
                 distance = np.abs(np.log(mass / length) - level)
-                surprise = (np.minimum(surprise, mass) + 0.02 * mass) / (0.05 + distance)
-            surprise = np.where(self._apart(low, high) & (mass > 1e-13), surprise, -1)
-            worst = np.argpartition(surprise, -SPLITS, axis=0)[-SPLITS:]
+                mismatch = (np.minimum(mismatch, mass) + MASS_WEIGHT * mass) / (
+                    MIN_DISTANCE + distance
+                )
+            mismatch = np.where(self._apart(low, high) & (mass > NEGLIGIBLE_MASS), mismatch, -1)
+            worst = np.argpartition(mismatch, -SPLITS, axis=0)[-SPLITS:]
             self._add(_pick(low, worst) / 2 + _pick(high, worst) / 2)
 
     def _peaks(self) -> Floats:
-        """The tops of the highest few hills."""
-        y, heights = self.y, np.where(np.isin(self.y, self.density.atoms), LOWEST, self.heights)
-        top = (heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:])
-        ranked = np.argpartition(np.where(top, heights[1:-1], -np.inf), -PEAKS, axis=0)
+        """The locations of the highest few local maxima, each refined on shrinking grids."""
+        y, log_densities = (
+            self.y,
+            np.where(np.isin(self.y, self.density.atoms), LOWEST, self.log_densities),
+        )
+        top = (log_densities[1:-1] > log_densities[:-2]) & (
+            log_densities[1:-1] >= log_densities[2:]
+        )
+        ranked = np.argpartition(np.where(top, log_densities[1:-1], -np.inf), -PEAKS, axis=0)
         best = _pick(y[1:-1], ranked[-PEAKS:])
         # Points may repeat, so the neighbours are the nearest ones that differ.
         gaps = y[:, None] - best
@@ -135,7 +147,9 @@ class Profile:
         left, right = (np.where(reach < 1e200, reach, 0.0) for reach in (left, right))
         for _ in range(ZOOMS):
             tried = best + ZOOM * np.where(ZOOM < 0, left, right)
-            found = self._height(tried.reshape(-1, y.shape[1]), self.density).reshape(tried.shape)
+            found = self._log_density(tried.reshape(-1, y.shape[1]), self.density).reshape(
+                tried.shape
+            )
             index = found.argmax(axis=0)
             best, side = _pick(tried, index[None])[0], ZOOM[index, 0, 0]
             left, right = np.where(side > 0, right, left) / 3, np.where(side < 0, left, right) / 3
@@ -148,25 +162,27 @@ class Profile:
             return inside
 
         def excess(y: Floats, level: Floats, rows: Index) -> Floats:
-            gap = self._height(y[None], density.take(rows))[0] - level
-            return np.where(gap == 0, 1e-300, np.arcsinh(gap))
+            gap = self._log_density(y[None], density.take(rows))[0] - level
+            return np.where(gap == 0, 1 / HUGE, np.arcsinh(gap))  # at the level is inside
 
         found = _find_root(
             excess,
             tuple(bracket[:, open_]),
             (level[open_], rows[open_]),
             xatol=0.9 * density.step,
-            fatol=0.0 if density.step else 1e-10,
+            fatol=0.0 if density.step else ROUNDING,
         )
         last = np.where(found.f_bracket[0] > 0, *found.bracket)
         if not density.step:
-            last = np.where(np.abs(found.f_x) <= 1e-10, found.x, last)
+            last = np.where(np.abs(found.f_x) <= ROUNDING, found.x, last)
         inside[open_] = density.snap(last)
         return inside
 
     def _ends(self, level: Floats, rows: Index) -> tuple[Floats, Index]:
         """The intervals (2, k) above each row's level, and the place in `rows` of each."""
-        above = np.pad(self.heights[:, rows] >= np.maximum(level, LOWEST / 2), [(1, 1), (0, 0)])
+        above = np.pad(
+            self.log_densities[:, rows] >= np.maximum(level, LOWEST / 2), [(1, 1), (0, 0)]
+        )
         owners, gaps = np.nonzero((above[1:] != above[:-1]).T)
         entering, last = np.arange(len(gaps)) % 2 == 0, len(self.y) - 1
         inside = self.y[gaps - ~entering, rows[owners]]
@@ -175,14 +191,21 @@ class Profile:
         return ends.reshape(-1, 2).T, owners[::2]
 
     def _bracket(self, coverage: Floats) -> tuple[Floats, Floats]:
-        """A gap lies in a region if both of its ends do, and outside if neither does."""
-        heights = np.sort([self.heights[:-1].T, self.heights[1:].T], axis=0)
-        order = np.argsort(-heights)
+        """Levels below and above the one whose region has this coverage.
+
+        Ranking the gaps between points by their lower end gives one, by their higher end the other.
+        """
+        log_densities = np.sort([self.log_densities[:-1].T, self.log_densities[1:].T], axis=0)
+        order = np.argsort(-log_densities)
         held = np.cumsum(np.take_along_axis(np.diff(self.cdf.T)[None], order, -1), axis=-1)
         last = (held[..., :-1] < coverage[:, None]).sum(axis=-1, keepdims=True)
-        low, high = np.take_along_axis(heights, np.take_along_axis(order, last, -1), -1)[..., 0]
-        counted = (self.span[0] <= self.y) & (self.y <= self.span[1]) & (self.heights > LOWEST)
-        floor = np.where(counted, self.heights, np.inf).min(axis=0)
+        low, high = np.take_along_axis(log_densities, np.take_along_axis(order, last, -1), -1)[
+            ..., 0
+        ]
+        counted = (
+            (self.span[0] <= self.y) & (self.y <= self.span[1]) & (self.log_densities > LOWEST)
+        )
+        floor = np.where(counted, self.log_densities, np.inf).min(axis=0)
         return np.maximum(low, floor - 1), np.maximum(high, floor) + 1e-6
 
     def covering(self, coverage: Floats) -> tuple[Floats, Floats]:
@@ -191,24 +214,26 @@ class Profile:
 
         def surplus(level: Floats, rows: Index) -> Floats:
             (low, high), owners = self._ends(level, rows)
-            own = self.density.take(rows[owners])
-            mass = own.mass(own.below(low[None]), high[None])[0] if len(owners) else low
+            subset = self.density.take(rows[owners])
+            mass = subset.mass(subset.below(low[None]), high[None])[0] if len(owners) else low
             spare = np.bincount(owners, mass, len(rows)) - coverage[rows]
-            # On a grid the region is found once no cell, which has the level's mass, can be spared.
+            # On a grid, a surplus below one cell's mass, exp(level), is as close as it can get.
             return spare - np.clip(spare, 0, np.exp(level)) if self.density.step else spare
 
-        bracket = self._bracket(coverage)
-        found = _find_root(surplus, bracket, (np.arange(len(coverage)),), xatol=1e-10, fatol=1e-8)
-        level = np.where(np.abs(found.f_x) <= 1e-8, found.x, found.bracket[0])
+        bracket, rows = self._bracket(coverage), np.arange(len(coverage))
+        found = _find_root(surplus, bracket, (rows,), xatol=ROUNDING, fatol=COVERAGE_TOLERANCE)
+        level = np.where(np.abs(found.f_x) <= COVERAGE_TOLERANCE, found.x, found.bracket[0])
         level = np.where(coverage < 1, level, -np.inf)
         intervals = self._intervals(level, self.support.T)
         return self._lowest(level, intervals) if self.density.step else level, intervals
 
     def _lowest(self, level: Floats, intervals: Floats) -> Floats:
-        """The height of the least likely cell in each region: at an end, or in a valley."""
+        """The log mass of the least likely cell in each region: at an end, or in a valley."""
         ends = intervals.reshape(len(level), -1).T
-        heights = np.concatenate([self.heights, self._height(np.nan_to_num(ends), self.density)])
-        lowest = np.where(heights >= level, heights, np.inf).min(axis=0)
+        log_densities = np.concatenate(
+            [self.log_densities, self._log_density(np.nan_to_num(ends), self.density)]
+        )
+        lowest = np.where(log_densities >= level, log_densities, np.inf).min(axis=0)
         return np.where(np.isfinite(level) & np.isfinite(lowest), lowest - ROUNDING, level)
 
     def above(self, level: Floats) -> tuple[Floats, Floats]:
@@ -228,33 +253,36 @@ class Profile:
         return intervals
 
 
-def mode(density: "Univariate") -> Floats:
+def mode(density: BaseUnivariate) -> Floats:
     profile = Profile(density)
-    return _pick(profile.y, profile.heights.argmax(axis=0)[None])[0]
+    return _pick(profile.y, profile.log_densities.argmax(axis=0)[None])[0]
 
 
-def joint_level(heights: Floats, coverage: Floats) -> Floats:
+def joint_level(log_densities: Floats, coverage: Floats) -> Floats:
     """The level that this share of the points, with these log densities (S, n), reach."""
-    place = np.minimum(((1 - coverage) * len(heights)).astype(np.intp), len(heights) - 1)
-    return np.where(coverage < 1, _pick(np.sort(heights, axis=0), place[None])[0], -np.inf)
+    place = np.minimum(
+        ((1 - coverage) * len(log_densities)).astype(np.intp), len(log_densities) - 1
+    )
+    return np.where(coverage < 1, _pick(np.sort(log_densities, axis=0), place[None])[0], -np.inf)
 
 
-def joint_size(heights: Floats, level: Floats) -> Floats:
-    size = np.where(heights >= level, np.exp(-heights), 0.0).mean(axis=0)
+def joint_size(log_densities: Floats, level: Floats) -> Floats:
+    """The region's volume, by importance sampling from the density's points."""
+    size = np.where(log_densities >= level, np.exp(-log_densities), 0.0).mean(axis=0)
     return np.where(level > -np.inf, size, np.inf)
 
 
-def joint_mode(density: "Joint") -> Floats:
-    """Climbs from the best of the points, with steps shaped like the density itself."""
-    points, rows = density.points, np.arange(len(density))
-    best = points[density.heights.argmax(axis=0), rows]
-    reach = np.full((len(rows), 1), 0.2)
-    for batch in points.reshape(-1, 2, 16, *points.shape[1:]):
+def joint_mode(density: BaseDensity, points: Floats, log_densities: Floats) -> Floats:
+    """Random search from the best of the points. Its steps are differences of two points."""
+    rows = np.arange(len(density))
+    best = points[log_densities.argmax(axis=0), rows]
+    reach = np.full((len(rows), 1), FIRST_REACH)
+    for batch in points.reshape(-1, 2, N_STEPS, *points.shape[1:]):
         steps = reach * (batch[0] - batch[1])
         tried = np.concatenate([best[None], best + steps, best - steps])
         winner = density.logpdf(tried).argmax(axis=0)
         best = tried[winner, rows]
-        reach = reach * np.where(winner > 0, 1.2, 0.5)[:, None]
+        reach = reach * np.where(winner > 0, GROWTH, SHRINKAGE)[:, None]
         reach[reach < FINEST_REACH] = 0.0
         if not reach.any():
             break

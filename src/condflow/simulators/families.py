@@ -9,7 +9,7 @@ from scipy import special
 from condflow.distribution.density import Rows, Univariate
 from condflow.numerics.arrays import Floats, normal_logpdf
 from condflow.numerics.quadrature import Index
-from condflow.numerics.roots import invert
+from condflow.numerics.quantile_search import invert
 
 _THIN = 1e-4  # below this, the skew normal's closed-form CDF starts to cancel
 _STEPS, _STEP_WEIGHTS = special.roots_laguerre(24)

@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
-from condflow.numerics.roots import invert
+from condflow.numerics.quantile_search import invert
 
 
 def test_roots_where_plain_newton_diverges():
