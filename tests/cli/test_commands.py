@@ -15,12 +15,13 @@ from typer.testing import CliRunner
 
 import condflow
 from condflow import evaluation
-from condflow.cli import datasets, fitting, predicting, sinks, sources
+from condflow.cli import fitting, predicting
 from condflow.cli.app import app
-from condflow.cli.judging import hold_out
-from condflow.cli.options import Reading, Roles
-from condflow.cli.training import read_training
 from condflow.data import schema
+from condflow.evaluation.holdout import hold_out
+from condflow.io import dataset, raw, writers
+from condflow.io.options import ReadOptions, Roles
+from condflow.io.training_file import read_training
 
 FIT = "fit staff.csv --estimator nkde -o new.condflow"
 TRICKY = ["<script>alert(1)</script>", "$x^$", "=1+1", "[red]x[/]", "\x1b[2J", "^.*$", "@a", "-b"]
@@ -41,7 +42,7 @@ def test_the_saved_model_is_the_librarys_on_all_rows(staff, model):
 
 
 def test_the_check_is_on_unseen_rows_and_evaluate_never_flatters(staff, model, run):
-    data = read_training(Path("staff.csv"), Reading(), Roles(["wage"])).data
+    data = read_training(Path("staff.csv"), ReadOptions(), Roles(["wage"])).data
     train, test = hold_out(data, 0.2, 0)
     assert sorted([*train.rows, *test.rows]) == list(range(2, 122))
     expected = -condflow.NeighborKDE().fit(train.X, train.y).score(test.X, test.y)
@@ -70,7 +71,7 @@ def test_evaluate_scores_new_rows_beside_the_baselines(staff, model, run):
 @pytest.mark.parametrize("role", ["time", "group"])
 def test_held_out_rows_are_the_latest_or_whole_groups(role, staff, model, run):
     staff.assign(month=staff["hired"].dt.strftime("%Y-%m")).to_csv("staff.csv", index=False)
-    data = read_training(Path("staff.csv"), Reading(), Roles(["wage"], **{role: "month"})).data
+    data = read_training(Path("staff.csv"), ReadOptions(), Roles(["wage"], **{role: "month"})).data
     train, test = (
         staff["hired"][part.rows - 2].dt.to_period("M") for part in hold_out(data, 0.2, 0)
     )
@@ -142,7 +143,7 @@ def test_predict_gives_what_the_distribution_does(staff, model, results):
     ],
 )
 def test_every_output_format_holds_the_same(name, read, model, run, results, monkeypatch):
-    monkeypatch.setattr(sources, "BATCH_CELLS", 1)
+    monkeypatch.setattr(raw, "BATCH_CELLS", 1)
     command = "predict m.condflow staff.csv --mean --keep city"
     assert run(f"{command} -o {name}").stdout == ""
     pd.testing.assert_frame_equal(read(name), results(command))
@@ -171,7 +172,7 @@ def test_a_model_from_python_without_names_goes_by_position(run, results, refuse
 
 def test_samples_follow_each_rows_distribution(staff, model, run, results, monkeypatch):
     monkeypatch.setattr(predicting, "DRAWS_AT_ONCE", 350)
-    monkeypatch.setattr(sources, "BATCH_CELLS", 1)
+    monkeypatch.setattr(raw, "BATCH_CELLS", 1)
     draws = results("sample m.condflow staff.csv -n 20 --keep id")
     assert list(draws["id"]) == list(staff["id"].repeat(20))
     assert list(draws["row"]) == list(np.arange(1, 121).repeat(20))
@@ -228,7 +229,7 @@ def test_a_mistake_gets_one_clear_line_and_changes_nothing(command, cause, model
 
 @pytest.mark.parametrize("name", ["o.csv", "o.parquet", "o.xlsx"])
 def test_a_late_failure_leaves_the_output_as_it_was(name, staff, model, refused, monkeypatch):
-    monkeypatch.setattr(sources, "BATCH_CELLS", 1)
+    monkeypatch.setattr(raw, "BATCH_CELLS", 1)
     staff.assign(bonus=[*staff["bonus"][:-1], "much"]).to_csv("bad.csv")
     Path(name).write_text("precious")
     assert "row 121: 'much'" in refused(f"predict m.condflow bad.csv --mean -o {name}")
@@ -240,11 +241,11 @@ def test_results_are_never_appended_to_the_input(model, monkeypatch):
     with Path("staff.csv").open("a") as appended, monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", appended)
         with pytest.raises(ValueError, match="goes to an input"):
-            sinks.check_output(None, Path("staff.csv"))
+            writers.check_output(None, Path("staff.csv"))
 
 
 def test_too_many_rows_for_a_sheet_are_refused(model, refused, monkeypatch):
-    monkeypatch.setattr(sinks, "SHEET_ROWS", 120)
+    monkeypatch.setattr(writers, "SHEET_ROWS", 120)
     assert "do not fit" in refused("predict m.condflow staff.csv --mean -o o.xlsx")
 
 
@@ -326,8 +327,8 @@ def test_a_network_checks_itself_in_time_order_too(model, run, monkeypatch):
 
 def test_a_large_parquet_file_is_sampled_and_then_streamed(staff, run, refused, monkeypatch):
     for name, value in {"MEMORY_CELLS": 500, "SAMPLE_ROWS": 60}.items():
-        monkeypatch.setattr(datasets, name, value)
-    monkeypatch.setattr(sources, "BATCH_CELLS", 1)
+        monkeypatch.setattr(dataset, name, value)
+    monkeypatch.setattr(raw, "BATCH_CELLS", 1)
     wage, city = staff["wage"].mask(staff.index < 2), staff["city"].mask(staff.index == 5, "Rare")
     staff.assign(wage=wage, city=city).to_parquet("big.parquet")
     command = "fit big.parquet -t wage --effort fast --holdout 0 -o big.condflow"
@@ -358,7 +359,7 @@ def test_limits_are_refused_before_any_work(staff, model, refused, run, monkeypa
     monkeypatch.setattr(condflow.ConditionalKDE, "_max_rows", 110)
     assert "not 120" in refused("fit staff.csv -t wage --estimator ckde -o o.condflow")
     staff.to_parquet("staff.parquet")
-    monkeypatch.setattr(sinks, "SHEET_ROWS", 120)
+    monkeypatch.setattr(writers, "SHEET_ROWS", 120)
     assert "do not fit" in refused("predict m.condflow staff.parquet -o o.xlsx")
     assert "dashboard" in refused("predict m.condflow staff.csv --scheduler http://127.0.0.1:8787")
 

@@ -12,10 +12,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import condflow
-from condflow.cli import sources
-from condflow.cli.options import Reading, Roles
-from condflow.cli.training import read_training
 from condflow.data.schema import Schema
+from condflow.io import layout, raw
+from condflow.io.options import ReadOptions, Roles
+from condflow.io.training_file import read_training
 
 
 def csv(frame, **options):
@@ -136,7 +136,7 @@ FEATURES = ["city", "hired", "hours", "bonus", "remote"]
 def test_every_form_reads_as_the_clean_table(form, staff, model, results):
     FORMS[form](staff, Path(form))
 
-    data = read_training(Path(form), Reading(), Roles(["wage"])).data
+    data = read_training(Path(form), ReadOptions(), Roles(["wage"])).data
     clean = Schema.infer(staff[FEATURES])
     found = {(c.name.lower(), c.kind, c.levels) for c in Schema.infer(data.X).columns}
     assert found == {(c.name, c.kind, c.levels) for c in clean.columns}
@@ -162,106 +162,6 @@ def test_another_encoding_is_refused_until_it_is_named(encoding, staff, model, r
     assert named.stdout == run("predict m.condflow staff.csv --mean").stdout
 
 
-def read(text, tmp_path, **options):
-    (tmp_path / "t.csv").write_bytes(text.encode())
-    return read_training(tmp_path / "t.csv", Reading(**options), Roles(["y"], ["x"])).data.X["x"]
-
-
-@pytest.mark.parametrize(
-    ("text", "message", "options", "expected"),
-    [
-        ("x;y\n1.234;1\n5;2\n", "'x', row 2: '1.234'.*--decimal", {"decimal": "comma"}, [1234, 5]),
-        ("x;y\n5;1\n1,234;2\n", "'x', row 3: '1,234'.*--decimal", {"decimal": "comma"}, [5, 1.234]),
-        ('x,y\n"1,234",1\n5,2\n', "row 2: '1,234'.*--decimal", {"decimal": "point"}, [1234, 5]),
-        ("x\ty\n12.500\t1\n980\t2\n", "'12.500'.*--decimal", {"decimal": "comma"}, [12500, 980]),
-        (
-            "x,y\n1.5,1\ntbd,2\n2.5,3\n",
-            "row 3: 'tbd'.*--missing",
-            {"missing": ["tbd"]},
-            [1.5, None, 2.5],
-        ),
-        (
-            "x,y\n1,1\n2,5,2\n3,3\n",
-            "Row 3 has 3 fields.*--skip-rows 3",
-            {"skip_rows": ["3"]},
-            [1, 3],
-        ),
-        ("x,y\n1,1\n2,2\nSource\n", "Row 4 has 1 field.*--skip-rows", {"skip_rows": ["4"]}, [1, 2]),
-        ("x,y\n1,1\n1e999,2\n", "row 3: '1e999' is not a finite", {"skip_rows": ["3"]}, [1]),
-        ("x y\n1 1\n2 2\n", "no column 'y'", {"separator": "space"}, [1, 2]),
-    ],
-)
-def test_doubt_is_refused_and_the_option_settles_it(text, message, options, expected, tmp_path):
-    with pytest.raises(ValueError, match=message):
-        read(text, tmp_path)
-    assert read(text, tmp_path, **options).to_list() == expected
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("x,y\n5%,1\n7,2\n", "row 3: '7' stands among values in '%'"),
-        ("x,y\n$5,1\n€7,2\n", "row 3: '€7' stands among"),
-        ("x;y\n1,5;1\n2.5;2\n1,234;3\n", "row 4: '1,234' can be read in two ways"),
-        ("x,y\n2024-01-31,1\n2024-02-30,2\n", "row 3: '2024-02-30' is not a date"),
-        ("x,y\n13/01/2024,1\n01/13/2024,2\n01/02/2024,3\n", "row 4.*two ways"),
-        ("x,y\n" + "".join(f"24-01-{d},{d}\n" for d in range(10, 29)), "start with its year"),
-        ('x,y\n"open,1\n2,2\n', "unclosed quote"),
-        ("x,x,y\n1,2,3\n", "2 columns named 'x'"),
-        ("1,2\n3,4\n", "no column names in row 1"),
-        ("x,y\n1,1\n2,2\n3,5,\n", "Row 4 has 3 fields"),
-    ],
-)
-def test_what_cannot_be_read_names_its_cause(text, message, tmp_path):
-    with pytest.raises(ValueError, match=message):
-        read(text, tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("x,y\n1.234,1\n5,2\n", [1.234, 5]),
-        ("x;y\n1.234;1,5\n5;2\n", [1234, 5]),
-        ("x;y\n0,125;1\n1,234;2\n", [0.125, 1.234]),
-        ('x,y\n"12,34,567",1\n.5,2\n', [1234567, 0.5]),
-        ("x,y\n06:00,1\n36:00:00,2\n", [0.25, 1.5]),
-        ("x,y\n\uff11\uff12.\uff15,1\nNULL,2\n", [12.5, None]),
-        ("x,y\n,1\nn/a,2\n", [None, None]),
-        ("x,y\n05,1\n117,2\n", [5, 117]),
-        ("x,y\n02134,1\n10001,2\n", ["02134", "10001"]),
-        ("x,y\nNA,1\nEU,2\n#N/A,3\n", ["NA", "EU", None]),
-        ("x,y\n4,1\n5more,2\n", ["4", "5more"]),
-        ("x,y\nTotal,1\nPartial,2\nTotal,3\n", ["Total", "Partial", "Total"]),
-        ("x,y\n1,1\n2,2\n3,3\n4,4\n5,5\n15,15\n", [1, 2, 3, 4, 5]),
-    ],
-)
-def test_values_that_need_no_option(text, expected, tmp_path):
-    assert read(text, tmp_path).to_list() == expected
-
-
-def test_the_order_of_day_and_month_is_never_guessed(tmp_path):
-    text = "x,y\n01/02/2024 1:30 PM,1\n03/03/2024,2\n"
-    with pytest.raises(ValueError, match=r"row 2: '01/02/2024 1:30 PM'.*--dates day-first"):
-        read(text, tmp_path)
-    assert str(read(text, tmp_path, dates="day-first")[0]) == "2024-02-01 13:30:00"
-    assert str(read(text, tmp_path, dates="month-first")[0]) == "2024-01-02 13:30:00"
-    with pytest.raises(ValueError, match=r"row 4: '13/02/2024' is spelled unlike"):
-        read(text + "13/02/2024,3\n", tmp_path, dates="month-first")
-
-
-def test_a_workbooks_own_numbers_are_beyond_doubt(tmp_path):
-    as_xlsx(pd.DataFrame({"x": [1.234, "2,5", "1.234"], "y": [1, 2, 3]}), tmp_path / "t.xlsx")
-    data = read_training(tmp_path / "t.xlsx", Reading(), Roles(["y"])).data
-    assert data.X["x"].to_list() == [1.234, 2.5, 1234]
-
-
-def test_a_merged_cell_holds_for_all_its_rows(tmp_path):
-    frame = pd.DataFrame({"x": ["a", "a", "b"], "z": [1, 2, 3], "y": [4, 5, 7]})
-    frame.set_index(["x", "z"]).to_excel(tmp_path / "t.xlsx", engine="xlsxwriter")
-    data = read_training(tmp_path / "t.xlsx", Reading(), Roles(["y"])).data
-    assert data.X["x"].to_list() == ["a", "a", "b"]
-
-
 def test_one_new_row_is_read_as_the_training_file_was(staff, run, results, refused):
     Path("de.csv").write_bytes(csv(dated(grouped(staff, ".,"), "%d/%m/%Y"), sep=";").encode())
     run("fit de.csv -t wage --features bonus,hired --estimator nkde --holdout 0 -o de.condflow")
@@ -276,8 +176,9 @@ def test_one_new_row_is_read_as_the_training_file_was(staff, run, results, refus
 def test_batches_change_nothing(staff, model, run, monkeypatch):
     FORMS["totals.csv"](staff.astype(object).reindex([*range(99), -1, *range(99, 120)]), Path("t"))
     whole = run("predict m.condflow t --above 2000 --keep id")
-    monkeypatch.setattr(sources, "BATCH_CELLS", 1)
-    monkeypatch.setattr(sources, "HEAD_ROWS", 11)
+    monkeypatch.setattr(raw, "BATCH_CELLS", 1)
+    monkeypatch.setattr(raw, "MIN_BATCH_ROWS", 11)
+    monkeypatch.setattr(layout, "HEAD_ROWS", 11)
     parts = run("predict m.condflow t --above 2000 --keep id")
     assert_allclose(*(pd.read_csv(io.StringIO(result.stdout)) for result in (parts, whole)))
     assert parts.stderr == whole.stderr
@@ -293,14 +194,14 @@ def test_batches_change_nothing(staff, model, run, monkeypatch):
 def test_a_later_batch_settles_a_doubt_as_in_a_small_file(column, staff, model, run, monkeypatch):
     Path("t.csv").write_bytes(("Staff\n" + csv(staff.assign(**column))).encode())
     whole = run("predict m.condflow t.csv -q 0.5")
-    monkeypatch.setattr(sources, "BATCH_CELLS", 1)
+    monkeypatch.setattr(raw, "BATCH_CELLS", 1)
     batched = run("predict m.condflow t.csv -q 0.5")
     assert_allclose(*(np.array(each.stdout.split()[1:], float) for each in (batched, whole)))
     assert batched.stderr == whole.stderr
 
 
 def test_a_later_batch_that_overturns_a_pipes_reading_stops_it(staff, model, refused, monkeypatch):
-    monkeypatch.setattr(sources, "BATCH_CELLS", 1)
+    monkeypatch.setattr(raw, "BATCH_CELLS", 1)
     piped = csv(staff.assign(bonus=["1.234"] * 119 + ["2,5"])).encode()
     error = refused("predict m.condflow - -o o.csv", piped)
     assert "'bonus', row 121: '2,5' is spelled unlike" in error
@@ -331,3 +232,9 @@ def test_a_truncated_file_is_called_damaged(form, staff, model, refused):
     FORMS[form](staff, Path(form))
     Path(form).write_bytes(Path(form).read_bytes()[:-200])
     assert "damaged" in refused(f"predict m.condflow {form}")
+
+
+def test_a_named_separator_and_skipped_rows_reach_the_reader(staff, model, run):
+    Path("t.csv").write_text(at_line(csv(staff, sep="\t"), 2, "see below"), encoding="utf-8")
+    tabbed = run("predict m.condflow t.csv --mean --separator tab --skip-rows 3")
+    assert tabbed.stdout == run("predict m.condflow staff.csv --mean").stdout

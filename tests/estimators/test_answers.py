@@ -13,9 +13,10 @@ from sklearn.preprocessing import StandardScaler
 from typer.testing import CliRunner
 
 from condflow import NeighborKDE
-from condflow.cli import predicting, sources
+from condflow.cli import predicting
 from condflow.cli.app import app
 from condflow.estimators.answers import Answers, answer, predict_partitions
+from condflow.io import raw
 from condflow.simulators import Econ
 from tests.estimators.crashes import killer
 
@@ -123,7 +124,7 @@ def test_the_command_line_outlives_a_worker(model, frame, client, tmp_path, monk
         return real(model, die_once(X) if X["x"][0] == middle else X, answers)
 
     monkeypatch.setattr(predicting, "answer", answer_or_die)
-    monkeypatch.setattr(sources, "BATCH_CELLS", 1)
+    monkeypatch.setattr(raw, "BATCH_CELLS", 1)
     command = f"predict m.condflow t.csv --keep id -q 0.5 --scheduler {client.scheduler.address}"
     result = CliRunner().invoke(app, command, catch_exceptions=False)
     got = pd.read_csv(io.StringIO(result.stdout))

@@ -5,7 +5,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -44,6 +44,7 @@ Keep = Annotated[Names, option("COL,...", "Copy these input columns to the outpu
 Weight = Annotated[str | None, option("COL", "How much each row counts. Default: as in fitting.")]
 Json = Annotated[bool, option(None, "Give the result as JSON.", "--json")]
 Seed = Annotated[int, option("N", "The same seed gives the same result.", min=0, max=2**32 - 1)]
+INTERRUPTED, BROKEN_PIPE = 130, 141  # the exit statuses that shells give these signals
 KINDS = ", ".join(ESTIMATORS)
 
 
@@ -69,13 +70,13 @@ def command(*examples: str) -> Callable[[Callable[..., None]], None]:
                     flat(**values)
             except BrokenPipeError:  # the reader has what it wanted, as with `| head`
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-                raise typer.Exit(141) from None
+                raise typer.Exit(BROKEN_PIPE) from None
             except (ValueError, OSError, MemoryError) as error:
                 note(f"Error: {_cause(error)}")
                 raise typer.Exit(1) from None
             except KeyboardInterrupt:
                 note("Interrupted.")
-                raise typer.Exit(130) from None
+                raise typer.Exit(INTERRUPTED) from None
 
         app.command(epilog=_examples(*examples))(run)
 
@@ -137,7 +138,7 @@ def fit(
     """
     from condflow.cli import fitting
 
-    fitting.fit(file, output, roles, estimator, settings, holdout, as_json, reading)
+    fitting.fit(file, output, roles, estimator, settings, holdout, as_json, reading.parsed())
 
 
 @command(
@@ -184,7 +185,8 @@ def predict(
         expected_shortfall=numbers(expected_shortfall, "--expected-shortfall"),
         tail=tail,
     )
-    predicting.predict(model, file, output, answers, keep, scheduler, as_json, reading)
+    work = partial(predicting.answer_batches, answers, scheduler)
+    predicting.stream(work, model, file, output, keep, as_json, reading.parsed())
 
 
 @command("sample wages.condflow applicants.csv -n 1000 --keep name -o draws.parquet")
@@ -204,7 +206,8 @@ def sample(
     """Draw possible values for each row of a table."""
     from condflow.cli import predicting
 
-    predicting.sample(model, file, output, draws, keep, seed, as_json, reading)
+    work = partial(predicting.sample_batches, draws, seed)
+    predicting.stream(work, model, file, output, keep, as_json, reading.parsed(), draws)
 
 
 @command("evaluate wages.condflow next_year.csv", "evaluate wages.condflow next_year.csv --json")
@@ -214,7 +217,7 @@ def evaluate(
     """Score a model on known targets, beside simple baselines."""
     from condflow.cli import judging
 
-    judging.evaluate(model, file, weight, as_json, reading)
+    judging.evaluate(model, file, weight, as_json, reading.parsed())
 
 
 @command(
@@ -234,7 +237,7 @@ def compare(
     """Cross-validate several estimators on one table."""
     from condflow.cli import fitting
 
-    fitting.compare(file, roles, estimators.split(","), folds, settings, as_json, reading)
+    fitting.compare(file, roles, estimators.split(","), folds, settings, as_json, reading.parsed())
 
 
 @command("report wages.condflow next_year.csv -o report.html")
@@ -251,7 +254,7 @@ def report(
     """Write one HTML page that shows whether to trust a model."""
     from condflow.cli import judging
 
-    judging.report(model, file, output, title, weight, as_json, reading)
+    judging.report(model, file, output, title, weight, as_json, reading.parsed())
 
 
 @command("info wages.condflow", "info wages.condflow --json")
@@ -270,6 +273,6 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Fit two simulated tables, and draw the results beside the truth."""
-    from condflow.cli import showcase
+    from condflow.cli import demo
 
-    showcase.demo(output, rows, effort, as_json)
+    demo.run(output, rows, effort, as_json)

@@ -11,16 +11,17 @@ from sklearn.model_selection import TimeSeriesSplit
 import condflow
 from condflow import evaluation
 from condflow.cli import summary
-from condflow.cli.datasets import Dataset
-from condflow.cli.judging import MIN_ROWS, fit_baselines, fit_on, hold_out, score
-from condflow.cli.options import ESTIMATORS, Reading, Roles, Settings, numbers
-from condflow.cli.sinks import check_output, write_parts
-from condflow.cli.terminal import count, note, say, show_json, show_table
-from condflow.cli.training import read_training
+from condflow.cli.options import ESTIMATORS, Roles, Settings, numbers
+from condflow.cli.terminal import note, say, show_json, show_table
 from condflow.data.schema import Schema
-from condflow.data.values import Matcher, listing
+from condflow.data.values import Matcher, count, listing
 from condflow.estimators.base import DensityEstimator
-from condflow.evaluation.verdict import MODEL, is_clear
+from condflow.evaluation.holdout import MIN_ROWS, fit_baselines, fit_on, hold_out, time_splits
+from condflow.evaluation.verdict import is_clear
+from condflow.io.dataset import Dataset
+from condflow.io.options import ReadOptions
+from condflow.io.training_file import read_training
+from condflow.io.writers import check_output, write_parts
 from condflow.targets.target import Target
 
 
@@ -32,7 +33,7 @@ def fit(
     settings: Settings,
     holdout: float,
     as_json: bool,
-    reading: Reading,
+    reading: ReadOptions,
 ) -> None:
     check_output(output, file)
     if str(output) == "-" or output.suffix.lower() in (".csv", ".tsv", ".gz", ".xlsx", ".parquet"):
@@ -54,9 +55,8 @@ def fit(
 
     if holdout and (split := hold_out(data, holdout, settings.seed)):
         train, test = split
-        trial = {MODEL: fit_on(clone(model), train)} | fit_baselines(model.target, train)
-        record["check"] = summary.describe_scores(score(trial, test), model.target)
-        record["check"]["heading"] = summary.describe_split(train, test)
+        trial, baselines = fit_on(clone(model), train), fit_baselines(model.target, train)
+        record["check"] = summary.score(trial, baselines, test, summary.describe_split(train, test))
         if not as_json:
             summary.show_scores(record["check"])
     elif holdout:
@@ -85,7 +85,7 @@ def compare(
     folds: int,
     settings: Settings,
     as_json: bool,
-    reading: Reading,
+    reading: ReadOptions,
 ) -> None:
     kinds = {name.strip().lower(): _estimator_class(name) for name in estimators}
     training = read_training(file, reading, roles)
@@ -104,15 +104,11 @@ def compare(
         raise ValueError(
             f"{folds} folds are too many for {count(units, data.unit)}. Lower --folds."
         )
-    cv: Any = folds
-    if data.times is not None:  # rows of one moment stay together
-        splits = TimeSeriesSplit(folds).split(moments := np.unique(data.times))
-        cv = [[np.flatnonzero(np.isin(data.times, moments[i])) for i in split] for split in splits]
     result = evaluation.compare(
         models,
         data.X,
         data.y,
-        cv=cv,
+        cv=folds if data.times is None else time_splits(data.times, folds),
         groups=data.groups,
         sample_weight=data.weights,
         random_state=settings.seed,

@@ -3,61 +3,32 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from sklearn.base import clone
 
-from condflow import evaluation
 from condflow.cli import summary
-from condflow.cli.datasets import Dataset, fit_record, load_model, read_known
-from condflow.cli.options import Reading
-from condflow.cli.sinks import check_output, open_output
-from condflow.cli.terminal import count, note, progress, show_json
-from condflow.evaluation.verdict import MODEL
+from condflow.cli.terminal import note, show_json
+from condflow.data.values import count
+from condflow.evaluation.holdout import fit_baselines, fit_on, hold_out
+from condflow.io.dataset import Dataset
+from condflow.io.options import ReadOptions
+from condflow.io.prediction_file import fit_record, read_known
+from condflow.io.writers import check_output, open_output
+from condflow.progress import progress_bar
 
-MIN_ROWS = 20
-MAX_HELD_OUT = 5_000  # more would cost time, and tell no more
-
-
-def hold_out(data: Dataset, share: float, seed: int) -> tuple[Dataset, Dataset] | None:
-    """Rows to fit on and rows to test on: the latest, or whole groups, or else any."""
-    units = np.unique(data.units, return_inverse=True)[1]
-    if len(data) < MIN_ROWS:
-        return None
-    if not units.any():
-        raise ValueError(f"All rows have the same {data.unit}, so none can be held out.")
-    if data.times is None:
-        units = np.random.default_rng(seed).permutation(units.max() + 1)[units]
-    wanted = min(max(1, round(share * len(data))), MAX_HELD_OUT)
-    tested = units >= max(1, np.sort(units)[-wanted])
-    return data[np.flatnonzero(~tested)], data[np.flatnonzero(tested)]
-
-
-def fit_on(model: Any, data: Dataset) -> Any:
-    return model.fit(data.X, data.y, data.weights, groups=data.groups)
-
-
-def fit_baselines(target: Any, data: Dataset) -> dict[str, Any]:
-    return {name: fit_on(model, data) for name, model in evaluation.baselines(target).items()}
-
-
-def score(models: dict[str, Any], data: Dataset) -> evaluation.Comparison:
-    with progress("Scoring"):
-        return evaluation.compare_fitted(
-            models, data.X, data.y, sample_weight=data.weights, groups=data.groups
-        )
+DEFAULT_HOLDOUT = 0.2  # for a model that was fitted with --holdout 0
 
 
 def _unseen_by(
-    path: Path, file: Path, weight: str | None, reading: Reading
+    path: Path, file: Path, weight: str | None, reading: ReadOptions
 ) -> tuple[Any, dict[str, Any], Dataset, str]:
     """The model, its baselines, rows that they have not seen, and what these rows are."""
-    model = load_model(path)
+    model = summary.load_model(path)
     data, record = read_known(model, file, reading, weight), fit_record(model)
     if not record:
         note("The model was fitted in Python, so its file holds no baselines.")
     if record.get("fingerprint") != data.fingerprint(model.schema_):
         return model, record.get("baselines", {}), data, f"Scores on {count(len(data), 'row')}"
-    split = hold_out(data, record.get("holdout") or 0.2, model.random_state)
+    split = hold_out(data, record.get("holdout") or DEFAULT_HOLDOUT, model.random_state)
     if split is None:
         raise ValueError(
             "The model was fitted on these rows, and they are too few to hold any out."
@@ -71,10 +42,11 @@ def _unseen_by(
     return copy, fit_baselines(model.target_, train), test, summary.describe_split(train, test)
 
 
-def evaluate(path: Path, file: Path, weight: str | None, as_json: bool, reading: Reading) -> None:
+def evaluate(
+    path: Path, file: Path, weight: str | None, as_json: bool, reading: ReadOptions
+) -> None:
     model, baselines, data, heading = _unseen_by(path, file, weight, reading)
-    scores = summary.describe_scores(score({MODEL: model} | baselines, data), model.target_)
-    scores["heading"] = heading
+    scores = summary.score(model, baselines, data, heading)
     show_json(summary.for_scripts(scores)) if as_json else summary.show_scores(scores)
 
 
@@ -85,13 +57,13 @@ def report(
     title: str | None,
     weight: str | None,
     as_json: bool,
-    reading: Reading,
+    reading: ReadOptions,
 ) -> None:
     check_output(output, path, file)
     from condflow.report import render_report
 
     model, baselines, data, heading = _unseen_by(path, file, weight, reading)
-    with progress("Drawing"):
+    with progress_bar("Drawing"):
         page = render_report(
             model,
             data.X,

@@ -4,10 +4,14 @@ import codecs
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
-from functools import cached_property, wraps
+from functools import wraps
 from typing import Annotated, Any, Literal
 
 from typer import Option
+
+from condflow.cli.terminal import note
+from condflow.io import options
+from condflow.progress import progress_bar
 
 ESTIMATORS = {
     "nfn": "NormalizingFlowNetwork",
@@ -61,23 +65,22 @@ class Reading:
     sheet: Annotated[str | None, option("NAME", "The sheet of a workbook.")] = None
     encoding: Annotated[str, option("NAME", "Of a text file, such as cp1252.")] = "utf-8-sig"
 
-    def __post_init__(self) -> None:
-        if self.separator is not None:
-            self.separator = SEPARATORS.get(self.separator.lower(), self.separator)
-            if len(self.separator) != 1 or self.separator in '"\r\n':
-                raise ValueError(f"--separator takes one character, not {self.separator!r}.")
+    def parsed(self) -> options.ReadOptions:
+        """The checked values, with remarks and progress going to the terminal."""
+        separator = self.separator and SEPARATORS.get(self.separator.lower(), self.separator)
+        if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+            raise ValueError(f"--separator takes one character, not {separator!r}.")
         try:
             "".encode(codecs.lookup(self.encoding).name)
         except LookupError:
             raise ValueError(f"There is no text encoding named {self.encoding!r}.") from None
-
-    @cached_property
-    def skipped_rows(self) -> list[float]:
-        return numbers(self.skip_rows, "--skip-rows")
+        rows = numbers(self.skip_rows, "--skip-rows")
+        values: dict[str, Any] = vars(self) | {"separator": separator, "skip_rows": rows}
+        return options.ReadOptions(**values, remark=note, progress=progress_bar)
 
 
 @dataclass
-class Roles:
+class Roles(options.Roles):
     """What each column is for."""
 
     target: Annotated[list[str], option("COL,...", "What to predict.", "--target", "-t")]

@@ -1,72 +1,55 @@
 """`predict` and `sample`: batches go from the file through the model to the output."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
+from copy import copy
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from condflow.cli.datasets import load_model, mentioned, open_features, resolve
-from condflow.cli.options import Names, Reading
-from condflow.cli.sinks import check_output, check_sheet, write_frames
-from condflow.cli.terminal import count, note, progress
+from condflow.cli.options import Names
+from condflow.cli.summary import load_model
+from condflow.cli.terminal import note
+from condflow.data.values import count
 from condflow.estimators.answers import Answers, answer, check_kept
 from condflow.estimators.base import DensityEstimator
+from condflow.io.dataset import mentioned, resolve
+from condflow.io.options import ReadOptions
+from condflow.io.prediction_file import open_features
+from condflow.io.writers import check_output, check_sheet, write_frames
+from condflow.progress import progress_bar
 
 DRAWS_AT_ONCE = 500_000
 CONNECT_SECONDS = 10
+MAX_PENDING = 64  # batches on a cluster at once
 
-# The features, and the input columns to keep; and what turns these into rows of the output.
-Batches = Iterator[tuple[pl.DataFrame, dict[str, pl.Series]]]
-Work = Callable[[DensityEstimator, Batches], Iterator[pl.DataFrame]]
-
-
-def predict(
-    path: Path,
-    file: Path,
-    output: Path | None,
-    answers: Answers,
-    keep: Names,
-    scheduler: str | None,
-    as_json: bool,
-    reading: Reading,
-) -> None:
-    def work(model: DensityEstimator, batches: Batches) -> Iterator[pl.DataFrame]:
-        if scheduler:
-            yield from _on_cluster(scheduler, model, batches, answers)
-        else:
-            yield from (_beside(kept, answer(model, X, answers)) for X, kept in batches)
-
-    _stream(work, path, file, output, keep, as_json, reading)
+Batches = Iterator[tuple[pl.DataFrame, dict[str, pl.Series]]]  # features, and columns to keep
+Frames = Generator[pl.DataFrame]  # rows of the output
 
 
-def sample(
-    path: Path,
-    file: Path,
-    output: Path | None,
-    draws: int,
-    keep: Names,
-    seed: int,
-    as_json: bool,
-    reading: Reading,
-) -> None:
-    def work(model: DensityEstimator, batches: Batches) -> Iterator[pl.DataFrame]:
-        rng, done, step = np.random.default_rng(seed), 0, max(1, DRAWS_AT_ONCE // draws)
-        check_kept(["row", "draw"], model.target_names_)
-        for X, kept in batches:
-            dist = model.predict_dist(X)
-            for start in range(0, len(X), step):
-                part = dist[start : start + step]
-                values = part.sample(draws, random_state=rng).reshape(draws, len(part), -1).T
-                row, draw = np.divmod(np.arange(len(part) * draws), draws)
-                columns = {"row": done + start + row + 1, "draw": draw + 1}
-                columns |= zip(model.target_names_, values.reshape(len(values), -1), strict=True)
-                yield _beside({name: series[start + row] for name, series in kept.items()}, columns)
-            done += len(X)
+def answer_batches(
+    answers: Answers, scheduler: str | None, model: DensityEstimator, batches: Batches
+) -> Frames:
+    if scheduler:
+        return _on_cluster(scheduler, model, batches, answers)
+    return (_beside(kept, answer(model, X, answers)) for X, kept in batches)
 
-    _stream(work, path, file, output, keep, as_json, reading, draws)
+
+def sample_batches(draws: int, seed: int, model: DensityEstimator, batches: Batches) -> Frames:
+    rng, done, step = np.random.default_rng(seed), 0, max(1, DRAWS_AT_ONCE // draws)
+    check_kept(["row", "draw"], model.target_names_)
+    for X, kept in batches:
+        dist = model.predict_dist(X)
+        for start in range(0, len(X), step):
+            part = dist[start : start + step]
+            values = part.sample(draws, random_state=rng).reshape(draws, len(part), -1).T
+            row, draw = np.divmod(np.arange(len(part) * draws), draws)
+            columns = {"row": done + start + row + 1, "draw": draw + 1}
+            columns |= zip(model.target_names_, values.reshape(len(values), -1), strict=True)
+            yield _beside({name: series[start + row] for name, series in kept.items()}, columns)
+        done += len(X)
 
 
 def _beside(kept: dict[str, pl.Series], columns: dict[str, np.ndarray]) -> pl.DataFrame:
@@ -74,21 +57,21 @@ def _beside(kept: dict[str, pl.Series], columns: dict[str, np.ndarray]) -> pl.Da
     return pl.DataFrame(kept | columns)
 
 
-def _stream(
-    work: Work,
+def stream(
+    work: Callable[[DensityEstimator, Batches], Frames],
     path: Path,
     file: Path,
     output: Path | None,
     keep: Names,
     as_json: bool,
-    reading: Reading,
+    reading: ReadOptions,
     results_per_row: int = 1,
 ) -> None:
     check_output(output, path, file)
     model, n_rows = load_model(path), 0
     with (
         open_features(model, file, reading, mentioned(keep)) as features,
-        progress("Predicting", wanted=output is not None) as advance,
+        progress_bar("Predicting", "auto" if output else False) as advance,
     ):
         source = features.reader.source
         kept = resolve(keep, source)
@@ -103,7 +86,7 @@ def _stream(
                 n_rows += len(X)
                 advance(source.progress())
 
-        with closing(work(model, batches())) as frames:  # type: ignore[type-var]
+        with closing(work(model, batches())) as frames:
             write_frames(frames, output, as_json)
     if output and str(output) != "-":
         note(f"Wrote the results for {count(n_rows, 'row')} to {output}.")
@@ -111,7 +94,7 @@ def _stream(
 
 def _on_cluster(
     address: str, model: DensityEstimator, batches: Batches, answers: Answers
-) -> Iterator[pl.DataFrame]:
+) -> Frames:
     """The file is read here, so the workers need not see it. Few batches are under way at once."""
     try:
         from distributed import Client, KilledWorker
@@ -126,7 +109,7 @@ def _on_cluster(
         if not client.nthreads():
             note("The cluster has no worker yet. Waiting for one.")
         # As a task, and not as scattered data, the model outlives the worker that holds it.
-        shared = client.submit(_itself, model, pure=False)
+        shared = client.submit(copy, model, pure=False)
         pending: deque = deque()
 
         def finished(leave: int) -> Iterator[pl.DataFrame]:
@@ -139,9 +122,5 @@ def _on_cluster(
 
         for X, kept in batches:
             pending.append((kept, client.submit(answer, shared, X, answers, pure=False)))
-            yield from finished(leave=min(2 * sum(client.nthreads().values()), 64))
+            yield from finished(leave=min(2 * sum(client.nthreads().values()), MAX_PENDING))
         yield from finished(leave=0)
-
-
-def _itself(model: DensityEstimator) -> DensityEstimator:
-    return model

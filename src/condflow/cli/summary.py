@@ -5,15 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from condflow.cli.datasets import Dataset, fit_record, load_model
-from condflow.cli.terminal import count, say, show_json, show_table
+from condflow.cli.terminal import say, show_json, show_table
 from condflow.data.schema import Column, Schema
-from condflow.data.values import listing
-from condflow.evaluation import Comparison
+from condflow.data.values import count, listing
+from condflow.estimators.base import DensityEstimator, load
+from condflow.evaluation import Comparison, compare_fitted
 from condflow.evaluation.verdict import MODEL, against_baselines
+from condflow.io.dataset import Dataset
+from condflow.io.prediction_file import fit_record
+from condflow.progress import progress_bar
 
 LEGEND = "Lower NLL and CRPS are better; CRPS is a typical error, in the target's units."
-MOST_COLUMNS = 200
+MOST_COLUMNS = 200  # of a wider table, only the first and last are listed
+
+
+def load_model(path: Path) -> Any:
+    model = load(path)
+    if not isinstance(model, DensityEstimator):
+        raise ValueError(f"{path} holds a {type(model).__name__}, which only Python can use.")
+    return model
 
 
 def describe_columns(schema: Schema, data: Dataset, others: dict[str, str]) -> list[dict[str, Any]]:
@@ -74,10 +84,16 @@ def describe_split(train: Dataset, test: Dataset) -> str:
     return f"Fitted on {count(len(train), 'row')} and scored on {rest} {len(test):,}"
 
 
-def describe_scores(result: Comparison, kinds: Any) -> dict[str, Any]:
-    verdict = [against_baselines(result).text] if len(result.scores) > 1 else []
-    verdict.append(_on_coverage(result, kinds))
-    return result.to_dict() | {"table": result.cells(), "verdict": verdict}
+def score(model: Any, baselines: dict[str, Any], data: Dataset, heading: str) -> dict[str, Any]:
+    """The scores of fitted models on `data`, as numbers, as a table and in words."""
+    models = {MODEL: model} | baselines
+    with progress_bar("Scoring"):
+        result = compare_fitted(
+            models, data.X, data.y, sample_weight=data.weights, groups=data.groups
+        )
+    verdict = [against_baselines(result).text] if baselines else []
+    verdict.append(_on_coverage(result, model.target_))
+    return result.to_dict() | {"table": result.cells(), "verdict": verdict, "heading": heading}
 
 
 def _on_coverage(result: Comparison, kinds: Any) -> str:

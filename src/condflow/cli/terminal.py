@@ -1,11 +1,9 @@
-"""Results go to standard output and messages to standard error. Users' text stays text."""
+"""Results go to standard output and messages to standard error. Control codes are escaped."""
 
 import json
-import math
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -24,10 +22,6 @@ def note(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def show_table(rows: Sequence[Sequence[str]]) -> None:
     from rich.cells import cell_len
 
@@ -39,27 +33,5 @@ def show_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def show_json(result: Any) -> None:
-    print(json.dumps(_finite(result), indent=2))
-
-
-def _finite(value: Any) -> Any:
-    """JSON has no infinity and no NaN."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-@contextmanager
-def progress(task: str, wanted: bool = True) -> Iterator[Callable[[float | None], None]]:
-    """A bar on a terminal. Tell it the share that is done, or None if that is unknown."""
-    if not (wanted and sys.stderr.isatty()):
-        yield lambda share: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        handle = bar.add_task(task, total=None)
-        yield lambda share: bar.update(handle, total=None if share is None else 1, completed=share)
+    """Infinity and NaN, which JSON lacks, become null."""
+    print(json.dumps(json.loads(json.dumps(result), parse_constant=lambda _: None), indent=2))

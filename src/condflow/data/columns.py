@@ -18,7 +18,8 @@ from scipy.sparse import issparse
 from condflow.numerics.arrays import Floats
 
 DAY = np.timedelta64(86_400, "s")
-FEW_ROWS = 64  # up to here, plain Python is done before a library has started
+FEW_LEVELS = 1_000  # with more categories, converting a whole pandas frame to objects is slow
+FEW_ROWS = 64  # up to this many, plain Python is faster than a call to a frame library
 
 
 @dataclass(frozen=True)
@@ -32,24 +33,28 @@ class Numbers:
 
 @dataclass(frozen=True)
 class Coded:
-    """Row i holds distinct[codes[i]], so that Python looks at each value only once."""
+    """A dictionary-encoded column: row i holds distinct[codes[i]], so each value is parsed once."""
 
     codes: NDArray[np.integer]
     distinct: list[Any]
     categorical: bool = False  # the user said so, by the column's type
 
 
-Cells = Numbers | Coded
+ColumnValues = Numbers | Coded
 
 
 @dataclass(frozen=True)
-class Table:
-    """`cells(j, kind, zone)` is column j, made ready for the fitted kind and zone, if any."""
+class InputTable:
+    """A user's frame or array, behind one interface.
+
+    `cells(j, kind, zone)` gives column j. `kind` and `zone` are those that the column had in
+    fitting, or None while fitting.
+    """
 
     names: list[str]
     named: bool
     n_rows: int
-    cells: Callable[[int, str | None, str | None], Cells]
+    cells: Callable[[int, str | None, str | None], ColumnValues]
     matrix: np.ndarray | None = None  # the whole table, where it is an array of numbers
 
 
@@ -71,7 +76,7 @@ def days_of(moments: np.ndarray, zone: str | None = None) -> Numbers:
     return Numbers("date", (moments - np.datetime64(0, "s")) / DAY, zone)
 
 
-def open_table(X: Any) -> Table:
+def open_table(X: Any) -> InputTable:
     if issparse(X):
         raise TypeError("Sparse data is not supported. Pass X.toarray().")
     pandas = sys.modules.get("pandas")
@@ -96,13 +101,13 @@ def open_table(X: Any) -> Table:
     return table
 
 
-def _open_array(X: Any) -> Table:
+def _open_array(X: Any) -> InputTable:
     try:
         array = np.asarray(X)
     except ValueError:
         raise ValueError("The rows of X differ in length.") from None
     if array.dtype.kind in "SU" and not isinstance(X, np.ndarray):
-        array = np.asarray(X, dtype=object)  # or NumPy spells out the numbers beside a text
+        array = np.asarray(X, dtype=object)  # or NumPy turns the numbers into text too
     if array.ndim != 2:
         raise ValueError(
             f"X must be a table of rows and columns, but has shape {array.shape}. Reshape your "
@@ -110,7 +115,7 @@ def _open_array(X: Any) -> Table:
         )
     if np.ma.is_masked(X):
         array = np.where(X.mask, np.array(None), array)
-    return Table(
+    return InputTable(
         [f"x{j}" for j in range(array.shape[1])],
         False,
         len(array),
@@ -119,7 +124,7 @@ def _open_array(X: Any) -> Table:
     )
 
 
-def _array_cells(values: np.ndarray, as_labels: bool) -> Cells:
+def _array_cells(values: np.ndarray, as_labels: bool) -> ColumnValues:
     kind = values.dtype.kind
     if kind == "c":
         raise ValueError("Complex data not supported.")
@@ -135,7 +140,7 @@ def _array_cells(values: np.ndarray, as_labels: bool) -> Cells:
     return Numbers("boolean" if kind == "b" else "number", values.astype(float, copy=False))
 
 
-def _object_cells(values: list[Any], as_labels: bool, categorical: bool = False) -> Cells:
+def _object_cells(values: list[Any], as_labels: bool, categorical: bool = False) -> ColumnValues:
     if not as_labels and set(map(type, values)) <= {float, int, Decimal, np.float64, type(None)}:
         return Numbers("number", np.array(values, dtype=float))
     try:
@@ -149,18 +154,18 @@ def _object_cells(values: list[Any], as_labels: bool, categorical: bool = False)
     return Coded(codes, list(index), categorical)
 
 
-def _open_pandas(frame: Any) -> Table:
-    """pandas is read directly, since Narwhals leaves its object columns and odd names to us."""
+def _open_pandas(frame: Any) -> InputTable:
+    """pandas is read directly, since Narwhals handles neither object columns nor non-text names."""
     labels = frame.columns.tolist()
 
     @cache
     def objects() -> list[list[Any]] | None:
         """For a few rows, all columns at once take less time than a Series for each."""
         levels = (len(getattr(dtype, "categories", ())) for dtype in frame.dtypes.tolist())
-        few = len(frame) <= FEW_ROWS and sum(levels) < 1_000
+        few = len(frame) <= FEW_ROWS and sum(levels) < FEW_LEVELS
         return frame.to_numpy(dtype=object).T.tolist() if few else None
 
-    def cells(j: int, kind: str | None, zone: str | None) -> Cells:
+    def cells(j: int, kind: str | None, zone: str | None) -> ColumnValues:
         as_labels = kind == "category"
         if kind not in (None, "date") and (columns := objects()):
             return _object_cells(columns[j], as_labels)
@@ -188,21 +193,21 @@ def _open_pandas(frame: Any) -> Table:
 
     named = labels != list(range(len(labels)))
     names = [str(label) if named else f"x{label}" for label in labels]
-    return Table(names, named, len(frame), cells)
+    return InputTable(names, named, len(frame), cells)
 
 
-def _open_frame(frame: nw.DataFrame | nw.LazyFrame) -> Table:
+def _open_frame(frame: nw.DataFrame | nw.LazyFrame) -> InputTable:
     if isinstance(frame, nw.LazyFrame):
         raise TypeError("X is a lazy frame. Collect or compute it first.")
     names = frame.columns
 
-    def cells(j: int, kind: str | None, zone: str | None) -> Cells:
+    def cells(j: int, kind: str | None, zone: str | None) -> ColumnValues:
         return _series_cells(frame.get_column(names[j]), kind == "category", zone)
 
-    return Table(names, True, len(frame), cells)
+    return InputTable(names, True, len(frame), cells)
 
 
-def _series_cells(series: nw.Series, as_labels: bool, zone: str | None) -> Cells:
+def _series_cells(series: nw.Series, as_labels: bool, zone: str | None) -> ColumnValues:
     dtype = series.dtype
     if series.name.startswith(("^", "*")):  # which Polars would take for a pattern
         series = series.alias("")

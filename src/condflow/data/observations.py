@@ -12,6 +12,17 @@ from condflow.numerics.arrays import Floats
 MAX_TARGETS = 64
 
 
+class RowError(ValueError):
+    """An error about one row: `RowError(text before, row, text after)`.
+
+    The row is kept apart from the text, so that a caller who numbers rows differently, as a file
+    does, can raise it again with its own number.
+    """
+
+    def __str__(self) -> str:
+        return "".join(map(str, self.args))
+
+
 @dataclass(frozen=True)
 class Observations:
     """Each target lies in [y, y_upper]; the ends are equal where it is not censored."""
@@ -33,7 +44,7 @@ class Observations:
             censored = not np.array_equal(y, y_upper, equal_nan=True)
             found = f"y = {y}, y_upper = {y_upper}" if censored else f"{y}"
             name = self.names[column]
-            raise ValueError(f"Target {name!r} {problem} in row {self.number(row)} ({found}).")
+            raise RowError(f"Target {name!r} {problem} in row ", self.number(row), f" ({found}).")
 
 
 def read_observations(
@@ -69,13 +80,13 @@ def read_labels(groups: Any, n_rows: int) -> np.ndarray:
     labels = _read_vector(groups, "groups", n_rows)
     missing = labels != labels if labels.dtype != object else _is_missing(labels).astype(bool)
     if missing.any():
-        raise ValueError(f"groups has a missing value in row {missing.argmax()}.")
+        raise RowError("groups has a missing value in row ", missing.argmax(), ".")
     if labels.dtype == object:
         labels = np.array(labels.tolist())  # numbers stay numbers, whatever held them
     return labels if labels.dtype.kind in "biuf" else labels.astype(str)
 
 
-# pandas' NA has no truth value, so it is told by the type of its comparison.
+# pandas' NA has no truth value, so it is recognised by `cell == cell` not being a boolean.
 _is_missing = np.frompyfunc(
     lambda cell: cell is None or not isinstance(same := cell == cell, bool | np.bool_) or not same,
     1,
@@ -155,19 +166,13 @@ def _numbers(column: np.ndarray, label: str) -> Floats:
         )
     cells = column.astype(object)
     cells = np.where(_is_missing(cells).astype(bool), np.nan, cells)
-    try:
-        return cells.astype(np.float64)
-    except (TypeError, ValueError):
-        row = next(row for row, cell in enumerate(cells) if not _is_number(cell))
-        raise ValueError(f"{label} must hold numbers, but row {row} is {cells[row]!r}.") from None
-
-
-def _is_number(cell: Any) -> bool:
-    try:
-        float(cell)
-    except (TypeError, ValueError):
-        return False
-    return True
+    numbers = np.empty(len(cells))
+    for row, cell in enumerate(cells):
+        try:
+            numbers[row] = float(cell)
+        except (TypeError, ValueError):
+            raise RowError(f"{label} must hold numbers, but row ", row, f" is {cell!r}.") from None
+    return numbers
 
 
 def _read_weights(sample_weight: Any, n_rows: int) -> Floats:
@@ -177,8 +182,8 @@ def _read_weights(sample_weight: Any, n_rows: int) -> Floats:
     bad = ~np.isfinite(weights) | (weights < 0)
     if bad.any():
         row = bad.argmax()
-        raise ValueError(
-            f"sample_weight must be finite and not negative, but row {row} is {weights[row]}."
+        raise RowError(
+            "sample_weight must be finite and not negative, but row ", row, f" is {weights[row]}."
         )
     if not weights.any():
         raise ValueError("Sample weights must contain at least one non-zero number.")

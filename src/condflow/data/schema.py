@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from condflow.data import values
-from condflow.data.columns import Cells, Coded, Numbers, Table, open_table, zone_name
+from condflow.data.columns import Coded, ColumnValues, InputTable, Numbers, open_table, zone_name
 from condflow.numerics.arrays import Floats
 from condflow.persistence.registry import stored
 
@@ -32,7 +32,7 @@ class Column:
     zone: str | None = None  # dates are read by this time zone's clock
 
     @classmethod
-    def infer(cls, name: str, cells: Cells) -> Self:
+    def infer(cls, name: str, cells: ColumnValues) -> Self:
         if isinstance(cells, Coded) and not cells.categorical:
             cells = values.parse_plain_dates(cells)
         if isinstance(cells, Numbers):
@@ -61,11 +61,11 @@ class Column:
         return replace(self, levels=tuple(sorted(set(map(values.label, distinct)))))
 
     def with_levels(self, distinct: Iterable[Any]) -> Self:
-        """The category of these values, among which may be missing ones."""
-        with _blame(self.name):
+        """A copy whose levels are these values, without the missing ones."""
+        with _naming_column(self.name):
             return self._with_levels([value for value in distinct if not values.is_missing(value)])
 
-    def read(self, cells: Cells) -> Floats:
+    def read(self, cells: ColumnValues) -> Floats:
         if isinstance(cells, Coded) and self.kind == "date":
             cells = values.parse_plain_dates(cells)
         if isinstance(cells, Numbers):
@@ -109,7 +109,7 @@ class Schema:
             return cls(tuple(Column(name, "number") for name in table.names), False)
         columns = []
         for j, name in enumerate(table.names):
-            with _blame(name):
+            with _naming_column(name):
                 columns.append(Column.infer(name, table.cells(j, None, None)))
         return cls(tuple(columns), table.named)
 
@@ -123,7 +123,7 @@ class Schema:
         else:
             numbers = np.empty((table.n_rows, len(self.columns)))
             for k, (j, column) in enumerate(zip(positions, self.columns, strict=True)):
-                with _blame(column.name):
+                with _naming_column(column.name):
                     numbers[:, k] = column.read(table.cells(j, column.kind, column.zone))
         if np.isinf(numbers).any():
             row, k = np.argwhere(np.isinf(numbers))[0]
@@ -142,7 +142,7 @@ class Schema:
             if column.kind == "category" and count
         }
 
-    def _positions(self, table: Table) -> list[int]:
+    def _positions(self, table: InputTable) -> list[int]:
         if self.named and table.named:
             return values.locate([column.name for column in self.columns], table.names)
         if len(table.names) != len(self.columns):
@@ -154,7 +154,7 @@ class Schema:
 
 
 @contextmanager
-def _blame(name: str) -> Iterator[None]:
+def _naming_column(name: str) -> Iterator[None]:
     try:
         yield
     except (TypeError, ValueError) as error:

@@ -14,7 +14,7 @@ from unicodedata import normalize
 
 import numpy as np
 
-from condflow.data.columns import DAY, Cells, Coded, days_of, zone_named
+from condflow.data.columns import DAY, Coded, ColumnValues, days_of, zone_named
 
 EPOCH = datetime(1970, 1, 1)
 BOOLEANS = {"true": 1.0, "yes": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "0": 0.0}
@@ -78,7 +78,7 @@ def as_days(value: Any, zone: str | None) -> float | None:
     return (moment.replace(tzinfo=None) - EPOCH) / timedelta(days=1)
 
 
-def parse_plain_dates(cells: Coded) -> Cells:
+def parse_plain_dates(cells: Coded) -> ColumnValues:
     """ISO dates with no offset, all at once: a column of them may hold a million different ones."""
     texts = (
         value if type(value) is str else "" if is_missing(value) else "?"
@@ -103,13 +103,13 @@ def label(value: Any) -> str:
 
 
 def fold(text: str) -> str:
-    """What is left of a name without letter case, outer spaces and a whole number's padding."""
+    """The form in which names are compared: " Oslo" becomes "oslo", and "007.0" becomes "7"."""
     text = normalize("NFC", text.strip().casefold()).replace("\N{NO-BREAK SPACE}", " ")
     return whole[1] if (whole := re.fullmatch(r"0*(-?\d+)(\.0*)?", text)) else text
 
 
 class Matcher:
-    """Finds a name's index: exactly, or else as the only one that folds alike, or else -1."""
+    """Finds a name's index by an exact match, else by a unique match after `fold`, else -1."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self.exact = {name: index for index, name in enumerate(names)}
@@ -142,8 +142,11 @@ def plainly_numbers(spelled: list[str], others: int) -> bool:
     return len(spelled) > (9 * others if whole else others)
 
 
-def locate(wanted: Iterable[str], names: list[str]) -> list[int]:
-    """The position of each wanted column among `names`. No column stands in for two."""
+def locate(wanted: Iterable[str], names: list[str], list_names: bool = False) -> list[int]:
+    """The position of each wanted column among `names`. No column matches two wanted names.
+
+    The error suggests a close name. If there is none and `list_names` is set, it lists them all.
+    """
     wanted = list(wanted)
     find, taken = Matcher(names), set(wanted)
     positions = [find(name) for name in wanted]
@@ -157,10 +160,15 @@ def locate(wanted: Iterable[str], names: list[str]) -> list[int]:
         nearest = get_close_matches(fold(missing[0]), others, n=1)
         hint = f" Did you mean {others[nearest[0]]!r}?" if nearest else ""
         more = f" Also missing: {listing(missing[1:])}." if missing[1:] else ""
-        raise ValueError(f"There is no column {missing[0]!r}.{hint}{more}")
+        has = f" It has {listing(names)}." if list_names and not nearest else ""
+        raise ValueError(f"There is no column {missing[0]!r}.{hint}{more}{has}")
     return positions
 
 
 def listing(names: list[str], most: int = 8) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(repr, names[:most])) + more
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -23,7 +23,7 @@ from condflow.targets.outliers import clip_outliers
 from condflow.targets.target import TargetSpace
 
 if TYPE_CHECKING:
-    from condflow.io.parquet import Paths
+    from condflow.io.parquet import ParquetPaths
 
 Noise = float | str | tuple[float, float]
 
@@ -84,7 +84,7 @@ class NetworkEstimator(DensityEstimator):
 
     def fit_parquet(
         self,
-        paths: "Paths",
+        paths: "ParquetPaths",
         target: str | Sequence[str],
         *,
         features: Sequence[str] | None = None,

@@ -20,7 +20,7 @@ BUFFER = 2**16  # bytes of each column
 NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 
-Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
+ParquetPaths = str | PathLike[str] | Sequence[str | PathLike[str]]
 
 
 class Part(NamedTuple):
@@ -42,7 +42,7 @@ def _name(source: Path | bytes) -> str:
 
 
 def _files_in(folder: Path) -> list[Path]:
-    """With part 2 before part 10, and without what Spark, macOS and others hide by . or _."""
+    """The files in natural order (part 2 before part 10), without hidden ones (. or _)."""
 
     def hidden(file: Path) -> bool:
         names = file.relative_to(folder).parts
@@ -55,7 +55,7 @@ def _files_in(folder: Path) -> list[Path]:
     return sorted(files, key=lambda file: (place(file), file))
 
 
-def _sources(paths: Paths | bytes) -> Iterator[tuple[Path | bytes, dict[str, str | None]]]:
+def _sources(paths: ParquetPaths | bytes) -> Iterator[tuple[Path | bytes, dict[str, str | None]]]:
     """Each file and its key=value folders, except those that all the paths lie in."""
     if isinstance(paths, bytes):
         yield paths, {}
@@ -86,7 +86,7 @@ def _opened(source: Path | bytes) -> Iterator[ParquetFile]:
 
 
 def _for_polars(field: pa.Field) -> pa.Field:
-    """It knows no JSON, which is text, and no zone such as +05:30, which becomes UTC."""
+    """Replace the types that Polars lacks: JSON by text, and a zone such as +05:30 by UTC."""
     if getattr(field.type, "extension_name", None) == "arrow.json":
         return field.with_type(field.type.storage_type)
     zone = getattr(field.type, "tz", None) or "none"
@@ -102,7 +102,7 @@ def _fields(schema: pa.Schema, source: Path | bytes) -> dict[str, pa.Field]:
 
 
 def _family(dtype: pl.DataType) -> str:
-    """Types of one family can stand for each other."""
+    """A column's type may differ between files, but only within one family."""
     if dtype in (pl.String, pl.Categorical, pl.Enum):
         return "text"
     if dtype in (pl.Date, pl.Datetime):
@@ -113,7 +113,7 @@ def _family(dtype: pl.DataType) -> str:
 class ParquetFiles:
     """Columns go by name. Only those that are read must be in every file."""
 
-    def __init__(self, paths: Paths | bytes) -> None:
+    def __init__(self, paths: ParquetPaths | bytes) -> None:
         self.parts: list[Part] = []
         self.index: set[str] = set()  # the columns in which pandas stored an index
         schema, fields = pa.schema([]), {}
@@ -142,7 +142,7 @@ class ParquetFiles:
                 f"Column {name!r} holds {types[0].ext_name()} values. Leave it out, or store it "
                 "as numbers, dates or text."
             )
-        # Numbers yield, since that is the type that an empty column usually gets.
+        # Any other type wins over numbers, since an empty column is usually stored as numbers.
         leading = min(types, key=lambda dtype: (dtype == pl.Null, dtype.is_numeric()))
         alike = [dtype for dtype in types if _family(dtype) == _family(leading)]
         if len(alike) == 1:

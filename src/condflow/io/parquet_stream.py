@@ -16,17 +16,17 @@ from condflow.data.observations import Observations, read_observations
 from condflow.data.schema import MAX_LEVELS, Schema, check_width
 from condflow.data.values import locate
 from condflow.features.encoding import MAX_INDICATORS, MAX_TOTAL_INDICATORS
-from condflow.io.parquet import ParquetFiles, Paths
+from condflow.io.parquet import ParquetFiles, ParquetPaths
 from condflow.numerics.arrays import Floats
 from condflow.targets.outliers import clip_outliers
 from condflow.targets.target import TargetSpace
 
-# What is in memory at once: the least of these. A category's indicators count as inputs.
+# A chunk in memory stays within all three limits. A category's indicators count as inputs.
 CHUNK_ROWS, CHUNK_CELLS, CHUNK_INPUTS = 250_000, 8_000_000, 50_000_000
-ODD_ROWS = 20  # from each batch, that the sample's kind of target would rule out
+MAX_CONTRADICTING = 20  # rows a batch that join the sample, as its inferred Target excludes them
 
 
-class Read(NamedTuple):
+class Sample(NamedTuple):
     schema: Schema
     columns: Floats
     observations: Observations
@@ -45,12 +45,15 @@ def _columns(frame: pl.DataFrame, names: list[str]) -> pl.DataFrame:
 
 
 class ParquetRows:
-    """One pass draws the sample, and one finds all levels of the categories. The last deals the
-    other rows out at random to files in `scratch`, so that no order reaches the training."""
+    """An external shuffle in three passes over the files.
+
+    The first draws the sample, and the second finds all levels of the categories. The third writes
+    each other row to a random shard in `scratch`, so that training never sees the files' order.
+    """
 
     def __init__(
         self,
-        paths: Paths,
+        paths: ParquetPaths,
         targets: Sequence[str],
         features: Sequence[str] | None,
         weight: str | None,
@@ -78,52 +81,52 @@ class ParquetRows:
         self.used = list(dict.fromkeys([*self.features, *self.targets, *self.weight]))
         self.size = min(CHUNK_ROWS, CHUNK_CELLS // len(self.used))
         self.scratch, self.rng, self.seed = scratch, rng, int(rng.integers(2**63))
-        self.piles: list[Path] = []
-        self.n_piled = 0
+        self.shards: list[Path] = []
+        self.n_sharded = 0
 
-    def sample(self, target: object) -> Read:
-        """The sample, which includes rows that contradict a guess made from the rest of it."""
-        chosen, numbers, lots = self._draw(math.ceil(self.files.n_rows / self.size))
+    def sample(self, target: object) -> Sample:
+        """A random sample, and some rows that contradict the kind of target inferred from it."""
+        chosen, numbers, uniforms = self._draw(math.ceil(self.files.n_rows / self.size))
         self.schema = Schema.infer(_columns(chosen, self.features))
         if len(chosen) < self.files.n_rows:
             self.schema = self._with_all_levels(self.schema)
         indicators = sum(min(len(column.levels), MAX_INDICATORS) for column in self.schema.columns)
         n_inputs = len(self.features) + min(indicators, MAX_TOTAL_INDICATORS)
         n_shares = math.ceil(self.files.n_rows / min(self.size, CHUNK_INPUTS // n_inputs))
-        self.piles = [self.scratch / str(pile) for pile in range(1, n_shares)]
-        packed = self._pack(chosen, numbers)[lots * n_shares < 1]
-        if self.piles:
+        self.shards = [self.scratch / str(shard) for shard in range(1, n_shares)]
+        packed = self._pack(chosen, numbers)[uniforms * n_shares < 1]
+        if self.shards:
             space = TargetSpace.fit(target, self._unpack(packed)[1])
-            packed = np.vstack([packed, *self._deal(space)])
-        return Read(self.schema, *self._unpack(packed))
+            packed = np.vstack([packed, *self._write_shards(space)])
+        return Sample(self.schema, *self._unpack(packed))
 
     def rest(self, space: TargetSpace) -> Stream | None:
-        unread = set(self.piles)
+        unread = set(self.shards)
 
         def chunks() -> Iterator[Examples]:
-            for pile in self.rng.permutation(len(self.piles)):
-                rows = np.fromfile(path := self.piles[pile])
+            for shard in self.rng.permutation(len(self.shards)):
+                rows = np.fromfile(path := self.shards[shard])
                 columns, observations = self._unpack(rows)
                 if observations.weights.any():
                     yield space.examples(columns, clip_outliers(observations, path in unread))
                 unread.discard(path)
 
-        return Stream(chunks, self.n_piled) if self.n_piled else None
+        return Stream(chunks, self.n_sharded) if self.n_sharded else None
 
     def _batches(self) -> Iterator[tuple[pl.DataFrame, np.ndarray, Floats]]:
-        """Each batch, its rows' numbers, and their lots in [0, 1), the same in every pass."""
+        """Each batch, its row numbers, and a uniform draw a row that is the same in every pass."""
         rng, start = np.random.default_rng(self.seed), 0
         for batch in self.files.batches(self.used, self.size):
             yield batch, np.arange(start, start := start + len(batch)), rng.random(len(batch))
 
     def _draw(self, n_shares: int) -> tuple[pl.DataFrame, np.ndarray, Floats]:
-        """The first of so many shares of the rows, with their numbers and lots."""
+        """A random 1 / n_shares of the rows, with their numbers and uniform draws."""
         parts = []
-        for batch, numbers, lots in self._batches():
+        for batch, numbers, uniforms in self._batches():
             with _counting_from(numbers[0]):  # here, an error can name the row in the files
-                self._outcomes(batch)
-            drawn = lots * n_shares < 1
-            parts.append((batch.filter(drawn), numbers[drawn], lots[drawn]))
+                self._observations(batch)
+            drawn = uniforms * n_shares < 1
+            parts.append((batch.filter(drawn), numbers[drawn], uniforms[drawn]))
         frames, *others = zip(*parts, strict=True)
         return pl.concat(frames), np.concatenate(others[0]), np.concatenate(others[1])
 
@@ -140,24 +143,24 @@ class ParquetRows:
             columns[name] = columns[name].with_levels(values)
         return replace(schema, columns=tuple(columns.values()))
 
-    def _deal(self, space: TargetSpace) -> Iterator[Floats]:
-        """Fills the piles, and gives the odd rows that join the sample instead."""
-        for batch, numbers, lots in self._batches():
+    def _write_shards(self, space: TargetSpace) -> Iterator[Floats]:
+        """Write the shards, and yield rows that `space` rules out: they join the sample."""
+        for batch, numbers, uniforms in self._batches():
             with _counting_from(numbers[0]):
                 rows = self._pack(batch, numbers)
-            pile = (lots * (len(self.piles) + 1)).astype(int)
-            odd = (pile > 0) & space.rules_out(self._unpack(rows)[1].y)
-            odd = self.rng.permutation(np.flatnonzero(odd))[:ODD_ROWS]
-            yield rows[odd]
-            pile[odd] = 0
-            order = np.argsort(pile, kind="stable")
-            ends = np.searchsorted(pile[order], np.arange(1, len(self.piles) + 1))
-            for path, dealt in zip(self.piles, np.split(rows[order], ends)[1:], strict=True):
+            shard = (uniforms * (len(self.shards) + 1)).astype(int)
+            contradicting = (shard > 0) & space.rules_out(self._unpack(rows)[1].y)
+            contradicting = self.rng.permutation(np.flatnonzero(contradicting))[:MAX_CONTRADICTING]
+            yield rows[contradicting]
+            shard[contradicting] = 0
+            order = np.argsort(shard, kind="stable")
+            ends = np.searchsorted(shard[order], np.arange(1, len(self.shards) + 1))
+            for path, dealt in zip(self.shards, np.split(rows[order], ends)[1:], strict=True):
                 with path.open("ab") as file:
                     dealt.tofile(file)
-                self.n_piled += len(dealt)
+                self.n_sharded += len(dealt)
 
-    def _outcomes(self, batch: pl.DataFrame) -> Observations:
+    def _observations(self, batch: pl.DataFrame) -> Observations:
         weights = batch[self.weight[0]] if self.weight else None
         if weights is not None and (weights.to_numpy() == 0).all():  # other batches count
             return replace(
@@ -166,7 +169,7 @@ class ParquetRows:
         return read_observations(_columns(batch, self.targets), sample_weight=weights)
 
     def _pack(self, batch: pl.DataFrame, numbers: np.ndarray) -> Floats:
-        observations = self._outcomes(batch)
+        observations = self._observations(batch)
         return np.column_stack(
             [self.schema.read(batch), observations.y, observations.weights, numbers]
         )

@@ -1,16 +1,15 @@
-"""Text to numbers and dates, in the ways that people write them. Doubt is refused."""
+"""Parses text as numbers and dates, in the ways that people write them.
+
+A spelling that stays ambiguous, such as 1,234 or 01/02/2024, is an error and never a guess.
+"""
 
 import calendar
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import NoReturn, Self
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
-import numpy as np
 import polars as pl
 
-from condflow.cli.terminal import note
-from condflow.data.values import NO_VALUE
+from condflow.io.raw import RawColumn, null_where
 
 LOOKALIKES = {chr(0xFF10 + digit): str(digit) for digit in range(10)} | {
     "\N{FULLWIDTH FULL STOP}": ".",
@@ -36,6 +35,7 @@ CLOCK = (
     r" ?(?<offset>z|utc|[-+]\d\d:?\d\d)?)?$"
 )
 NAME = rf"(?<month>{'|'.join(MONTHS)})[a-z]*\.?"
+CENTURY_PIVOT = "69"  # as in POSIX, two-digit years from here on are in the 1900s
 YEAR = r"(?<year>\d{4}|\d\d)"
 NUMERIC_DATE = rf"^(?<day>\d\d?)[-/.](?<month>\d\d?)[-/.]{YEAR}"  # or with the month first
 DATES = [
@@ -46,56 +46,6 @@ DATES = [
 ]
 
 
-@dataclass(frozen=True)
-class Cells:
-    """Some rows of one column: text, or the typed values of a Parquet file."""
-
-    name: str
-    rows: np.ndarray
-    raw: pl.Series
-    stored: list[bool] | None = None  # which cells a workbook holds as numbers
-    missing: frozenset[str] = frozenset()  # what the user says stands for no value
-
-    @cached_property
-    def text(self) -> pl.Series:
-        """Without outer spaces, with one form for each accent and space, and null if empty."""
-        raw = self.raw.alias("")
-        if raw.dtype.is_nested() or raw.dtype == pl.Binary:
-            raise ValueError(
-                f"Column {self.name!r} holds {raw.dtype} values. Leave it out with --drop."
-            )
-        raw = raw.dt.to_string("polars") if raw.dtype == pl.Duration else raw
-        text = raw.cast(pl.String).str.strip_chars()
-        if text.str.contains(r"[^\x00-\x7f]").any():
-            text = text.str.normalize("NFC").str.replace_all(r"\p{Zs}", " ")
-        return _without(text, text.is_in(["", *self.missing]))
-
-    @cached_property
-    def values(self) -> pl.Series:
-        """The text in lower case, and null also for "NA", "#N/A" and the like."""
-        text = self.text.str.to_lowercase()
-        return _without(text, text.is_in(NO_VALUE))
-
-    def filter(self, kept: np.ndarray) -> Self:
-        stored = self.stored and np.array(self.stored)[kept].tolist()
-        return replace(self, rows=self.rows[kept], raw=self.raw.filter(kept), stored=stored)
-
-    @classmethod
-    def join(cls, parts: list[Self]) -> Self:
-        return replace(
-            parts[0],
-            rows=np.concatenate([part.rows for part in parts]),
-            raw=pl.concat([part.raw for part in parts]),
-            stored=parts[0].stored and [cell for part in parts for cell in part.stored or ()],
-        )
-
-    def refuse(self, where: pl.Series, why: str) -> NoReturn:
-        """Name the first such cell. `{row}` in the reason stands for its number."""
-        at = int(where.fill_null(False).arg_true()[0])
-        why = why.replace("{row}", str(self.rows[at]))
-        raise ValueError(f"Column {self.name!r}, row {self.rows[at]}: {self.text[at][:60]!r} {why}")
-
-
 @dataclass
 class Convention:
     """A choice that one cell may leave open, such as what 1,234 or 01/02/2024 means.
@@ -104,26 +54,28 @@ class Convention:
     else the file that the model was fitted on.
     """
 
-    options: str
+    flags: str  # the options that state it, for messages
+    remark: Callable[[str], None]
     stated: str | None = None
     remembered: str | None = None
+    # By column: the choices that unambiguous cells prove, and the one used for ambiguous cells.
     shown: dict[str, set[str]] = field(default_factory=dict)
     assumed: dict[str, str] = field(default_factory=dict)
-    # Each of its steps observes more of the file's rows.
+    # Each `next` reads one more batch of the file, and passes its cells to `observe`.
     ahead: Iterator[object] = field(default_factory=lambda: iter(()))
 
-    def observe(self, cells: Cells, proofs: dict[str, pl.Series]) -> None:
+    def observe(self, cells: RawColumn, proofs: dict[str, pl.Series]) -> None:
         for choice, where in proofs.items():
             if where.any():
                 self.shown.setdefault(cells.name, set()).add(choice)
                 if (self.stated or self.assumed.get(cells.name, choice)) != choice:
-                    cells.refuse(where, f"is spelled unlike the rest. Check {self.options}.")
+                    cells.refuse(where, f"is spelled unlike the rest. Check {self.flags}.")
 
     @property
     def of_file(self) -> str | None:
         return self.stated or _only(set().union(*self.shown.values(), self.assumed.values()))
 
-    def settle(self, cells: Cells, doubtful: pl.Series, usual: str | None) -> str:
+    def settle(self, cells: RawColumn, ambiguous: pl.Series, usual: str | None) -> str:
         while not self.stated and cells.name not in self.shown and next(self.ahead, None):
             pass
         own = self.shown.get(cells.name)
@@ -131,9 +83,11 @@ class Convention:
         if not choice and not self.shown:
             choice = self.remembered or usual
             if choice != usual:
-                note(f"Column {cells.name!r} could be read in two ways. As in fitting: {choice}.")
+                self.remark(
+                    f"Column {cells.name!r} could be read in two ways. As in fitting: {choice}."
+                )
         if not choice:
-            cells.refuse(doubtful, f"can be read in two ways. Say which, with {self.options}.")
+            cells.refuse(ambiguous, f"can be read in two ways. Say which, with {self.flags}.")
         self.assumed[cells.name] = choice
         return choice
 
@@ -142,14 +96,10 @@ def _only(choices: set[str]) -> str | None:
     return min(choices) if len(choices) == 1 else None
 
 
-def _without(series: pl.Series, where: pl.Series) -> pl.Series:
-    return series.set(where.fill_null(False), None) if where.any() else series
-
-
 class Numerals:
     """A column's cells as numbers: which ones can be read, and by which decimal mark."""
 
-    def __init__(self, cells: Cells) -> None:
+    def __init__(self, cells: RawColumn) -> None:
         self.cells, text = cells, cells.values
         self.symbols = None
         if text.str.contains(r"[^-0-9.,e+]|.-$").any():
@@ -171,21 +121,21 @@ class Numerals:
     def read(self, marks: Convention, point_is_usual: bool) -> pl.Series:
         """Null where a cell is no number. Percentages are shares, and times of day are in days."""
         text, comma = self.text, self.comma & ~self.point
-        doubtful = self.point & self.comma & self.written & text.str.contains(r"^[^.,]*[.,]\d+$")
-        if doubtful.any():
-            # Nobody writes 12.500 beside 12 for twelve and a half.
-            padded = text.str.ends_with("0") & doubtful
+        ambiguous = self.point & self.comma & self.written & text.str.contains(r"^[^.,]*[.,]\d+$")
+        if ambiguous.any():
+            # Beside whole numbers such as 12, the zeros of 12.500 suggest a thousands separator.
+            padded = text.str.ends_with("0") & ambiguous
             plain = not text.str.contains(",").any() and not (
                 padded.any() and text.str.contains(r"^\d{2,3}$").any()
             )
             usual = "point" if point_is_usual and plain else None
-            if marks.settle(self.cells, doubtful, usual) == "comma":
-                comma = comma | doubtful
+            if marks.settle(self.cells, ambiguous, usual) == "comma":
+                comma = comma | ambiguous
         digits = text.str.replace_all("[,' ]", "")
         if comma.any():
             swapped = text.str.replace_all("[.' ]", "").str.replace(",", ".")
             digits = swapped.zip_with(comma.fill_null(False), digits)
-        numbers = _without(digits.cast(pl.Float64, strict=False), ~self.readable)
+        numbers = null_where(digits.cast(pl.Float64, strict=False), ~self.readable)
         if self.clock.any():
             parts = text.str.extract_groups(TIME_OF_DAY).struct.unnest().cast(pl.Float64)
             hours, minutes, seconds = parts.get_columns()
@@ -209,7 +159,7 @@ class Numerals:
 class Dates:
     """A column's cells as dates, with or without a time."""
 
-    def __init__(self, cells: Cells) -> None:
+    def __init__(self, cells: RawColumn) -> None:
         self.cells, text = cells, cells.values
         found = [text.str.extract_groups(pattern + CLOCK).struct.unnest() for pattern in DATES]
         self.parts = {
@@ -221,7 +171,7 @@ class Dates:
         self.numeric = found[DATES.index(NUMERIC_DATE)]["day"].is_not_null().alias("")
         self.day_first = self.numeric & (day > 12)
         self.month_first = self.numeric & (month > 12)
-        self.doubtful = self.numeric & (day <= 12) & (month <= 12) & (day != month)
+        self.ambiguous = self.numeric & (day <= 12) & (month <= 12) & (day != month)
         self.readable = day.is_not_null() & ~(self.day_first & self.month_first)
 
     def observe(self, orders: Convention) -> None:
@@ -233,16 +183,14 @@ class Dates:
         if not orders.stated:
             self._refuse_years_first()
         swap = self.month_first
-        if self.doubtful.any():
-            dotted = self.cells.values.filter(self.doubtful).str.contains(r"^\d+\.").all()
-            if (
-                orders.settle(self.cells, self.doubtful, "day-first" if dotted else None)
-                != "day-first"
-            ):
-                swap = swap | self.doubtful
+        if self.ambiguous.any():
+            dotted = self.cells.values.filter(self.ambiguous).str.contains(r"^\d+\.").all()
+            usual = "day-first" if dotted else None
+            if orders.settle(self.cells, self.ambiguous, usual) != "day-first":
+                swap = swap | self.ambiguous
         year, month, day = pl.col("year"), pl.col("month"), pl.col("day")
         hour = pl.col("hour").cast(pl.Int32).fill_null(0)
-        century = pl.when(year < "69").then(pl.lit("20")).otherwise(pl.lit("19"))
+        century = pl.when(year < CENTURY_PIVOT).then(pl.lit("20")).otherwise(pl.lit("19"))
         stamp = pl.format(
             "{}-{}-{} {}:{}:{}",
             pl.when(year.str.len_chars() == 2).then(century + year).otherwise(year),
@@ -263,7 +211,7 @@ class Dates:
         return pl.DataFrame(self.parts).select(moments).to_series()
 
     def _refuse_years_first(self) -> None:
-        """In 24-01-31, 24-02-05 and so on, it is the last number that varies as days do."""
+        """Refuse dates such as 24-01-31, if their last number varies far more than their first."""
         short = self.day_first & (self.parts["year"].str.len_chars() == 2)
         first, last = (self.parts[name].filter(short).cast(pl.Int32) for name in ("day", "year"))
         if last.n_unique() > max(9, 2 * first.n_unique()) and (last <= 31).all():

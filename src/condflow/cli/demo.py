@@ -8,7 +8,8 @@ import polars as pl
 from matplotlib.figure import Figure
 
 from condflow import evaluation, plots
-from condflow.cli.terminal import count, note, say, show_json, show_table
+from condflow.cli.terminal import note, say, show_json, show_table
+from condflow.data.values import count
 from condflow.estimators.networks import NormalizingFlowNetwork
 from condflow.evaluation.estimates import estimate
 from condflow.persistence.model_file import atomic_path
@@ -18,7 +19,7 @@ TEST_ROWS = 5_000
 ANGLES = (0.1, 0.75, 1.4)
 
 
-def demo(folder: Path, rows: int, effort: str, as_json: bool) -> None:
+def run(folder: Path, rows: int, effort: str, as_json: bool) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     results = {}
     for name, title, truth, draw in (

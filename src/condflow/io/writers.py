@@ -1,4 +1,4 @@
-"""Writes batches of results, so that a failure leaves an existing file as it was."""
+"""Writes results as CSV, JSON, Parquet or xlsx. A failure leaves an existing file as it was."""
 
 import gzip
 import os
@@ -18,7 +18,7 @@ from condflow.persistence.model_file import atomic_path
 SHEET_ROWS, SHEET_COLUMNS = 1_048_576, 16_384
 FORMULA = r"^\s*[-+=@]|^[\t\r]"
 SIGNED_NUMBER = r"^\s*([-+][\d.,' ]*([eE][-+]?\d+)?%?)$"
-# What a workbook can hold as a number and show as it was written. 1.234 may be a thousand.
+# Text that a workbook can store as a number unchanged. Not 1.234, which may mean 1234.
 PLAIN_NUMBER = r"^-?((0|[1-9]\d{0,14})(\.(\d{1,2}|\d{4,17}))?|0\.\d{3})$"
 
 
@@ -97,13 +97,15 @@ def _json(frames: Iterable[pl.DataFrame], file: Any) -> None:
 
 def _text(frames: Iterable[pl.DataFrame], file: Any, separator: str) -> None:
     for index, frame in enumerate(frames):
-        names = _defuse(pl.Series(frame.columns))
-        columns = [_defuse(series).alias(name) for name, series in zip(names, frame, strict=True)]
+        names = _escape_formulas(pl.Series(frame.columns))
+        columns = [
+            _escape_formulas(series).alias(name) for name, series in zip(names, frame, strict=True)
+        ]
         text = pl.DataFrame(columns).write_csv(include_header=not index, separator=separator)
         file.write(text.encode())
 
 
-def _defuse(series: pl.Series) -> pl.Series:
+def _escape_formulas(series: pl.Series) -> pl.Series:
     """A leading apostrophe keeps a spreadsheet from running a text as a formula."""
     if series.dtype not in (pl.String, pl.Categorical, pl.Enum):
         return series

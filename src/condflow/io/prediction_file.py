@@ -1,0 +1,111 @@
+"""Reads a file for a fitted model: the columns that it expects, as the kinds that it knows."""
+
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from condflow.data.schema import Schema
+from condflow.data.values import Matcher, count, listing
+from condflow.io.dataset import Dataset, assemble, find_columns, is_large, read_all
+from condflow.io.options import ReadOptions
+from condflow.io.raw import Batch, Source
+from condflow.io.reader import Reader
+from condflow.io.sources import open_source
+
+MIN_EMPTY_ROWS = 10  # a column that is empty in a smaller batch is not worth a remark
+
+
+class FeatureReader:
+    """Reads a file's columns as a model's schema says, and counts the unseen categories."""
+
+    def __init__(self, model: Any, source: Source, options: ReadOptions) -> None:
+        self.schema: Schema = model.schema_
+        self.reader = Reader(source, options, fit_record(model).get("spelling"))
+        self.remark = options.remark
+        self.unseen: Counter[str] = Counter()
+        names = [column.name for column in self.schema.columns]
+        by_position = not self.schema.named and not set(names) & set(source.columns)
+        if by_position and len(names) != len(source.columns):
+            raise ValueError(
+                f"The model was fitted without column names. Give it a file of exactly "
+                f"{count(len(names), 'column')}, or name them {listing(names, 3)}."
+            )
+        self.columns = source.columns if by_position else find_columns(names, source)
+        self.kinds = {at: c.kind for at, c in zip(self.columns, self.schema.columns, strict=True)}
+
+    def read(self, batch: Batch) -> pl.DataFrame:
+        fitted = dict(zip(self.columns, self.schema.columns, strict=True))
+        zones = {at: column.zone for at, column in fitted.items()}
+        columns = self.reader.read(batch, self.kinds, zones)
+        X = pl.DataFrame([columns[at].alias(column.name) for at, column in fitted.items()])
+        if categories := tuple(c for c in self.schema.columns if c.kind == "category"):
+            self.unseen.update(Schema(categories, True).count_unseen(X))
+        for at, column in fitted.items():
+            if (
+                len(X) >= MIN_EMPTY_ROWS
+                and columns[at].null_count() == len(X)
+                and column.name not in self.unseen
+            ):
+                self.remark(
+                    f"Column {at!r} is empty from row {batch[at].rows[0]} to {batch[at].rows[-1]}."
+                )
+                self.unseen[column.name] = 0
+        return X
+
+
+def fit_record(model: Any) -> dict[str, Any]:
+    """What `condflow fit` noted. A model that was fitted in Python has none."""
+    return getattr(model, "fit_record_", {})
+
+
+@contextmanager
+def open_features(
+    model: Any, path: Path, options: ReadOptions, more: Sequence[str] = ()
+) -> Iterator[FeatureReader]:
+    columns = model.schema_.columns
+    if any({"Total", "total", "TOTAL"}.intersection(column.levels) for column in columns):
+        options = replace(options, keep_totals=True)
+    wanted = [*(column.name for column in columns), *more]
+
+    def second_pass(names: list[str]) -> Generator[Batch]:
+        """The file once more, without remarks. A pipe cannot be read twice, and gives nothing."""
+        if str(path) != "-" and (path.is_file() or path.is_dir()):
+            with open_source(path, replace(options, remark=lambda text: None), wanted) as source:
+                yield from source.batches(names)
+
+    with open_source(path, options, wanted) as source:
+        features = FeatureReader(model, source, options)
+        with closing(second_pass(features.columns)) as again:
+            features.reader.look_ahead(again, features.kinds)
+            yield features
+    for name, n in features.unseen.items():
+        if n:
+            options.remark(
+                f"Column {name!r}: {count(n, 'row')} with a category not seen in fitting."
+            )
+
+
+def read_known(model: Any, path: Path, options: ReadOptions, weight: str | None) -> Dataset:
+    """Rows with their targets, and with those of the fit's other roles that the file has."""
+    with open_features(model, path, options, model.target_names_) as features:
+        source, names = features.reader.source, model.target_names_
+        targets = dict(zip(names, find_columns(names, source), strict=True))
+        roles = {"weight": find_columns([weight], source)[0]} if weight else {}
+        for role, name in fit_record(model).get("roles", {}).items():
+            if (index := Matcher(source.columns)(name)) >= 0:
+                roles.setdefault(role, source.columns[index])
+            elif role not in roles:
+                options.remark(
+                    f"The {role} column {name!r} is absent, so the scores do without it."
+                )
+        wanted = [*features.columns, *targets.values(), *roles.values()]
+        sampled = is_large(source, wanted) or source.n_rows == fit_record(model).get("sampled", 0)
+        if sampled:
+            options.remark(f"The file has {source.n_rows:,} rows, so a sample of them is scored.")
+        cells = read_all(features.reader, wanted, list(targets.values()), sampled)
+        return assemble(features.reader, cells, features.read(cells), targets, roles)
