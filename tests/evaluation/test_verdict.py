@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 
 from condflow.evaluation import Comparison, Estimate
-from condflow.evaluation.verdict import MODEL, against_baselines
+from condflow.evaluation.calibration import Event
+from condflow.evaluation.verdict import MODEL, against_baselines, on_intervals
 
 
 @pytest.mark.parametrize(
@@ -20,3 +22,31 @@ def test_a_lead_counts_beyond_two_standard_errors(lead, errors, status, words):
     finding = against_baselines(Comparison(scores, dict(zip(scores, gaps, strict=True)), 0.9, 100))
     assert finding.status == status
     assert words in finding.text
+
+
+def covered(hits, n, expected=0.9):
+    return Event((np.arange(n) < hits) * 1.0, np.full(n, expected)).tally(np.ones(n), None)
+
+
+@pytest.mark.parametrize(
+    ("tally", "status", "words"),
+    [
+        (covered(8_800, 10_000), "good", "held 88% of the outcomes: about right"),
+        (covered(83, 100), "good", "within chance of right"),
+        (covered(850, 1000), "caution", "too narrow"),
+        (covered(700, 1000), "bad", "too narrow"),
+        (covered(970, 1000), "caution", "wider than they need be"),
+        (covered(970, 1000, expected=0.97), "good", "97% is expected"),
+        (covered(900, 1000, expected=0.97), "caution", "too narrow"),
+    ],
+)
+def test_coverage_is_off_only_beyond_both_chance_and_a_margin(tally, status, words):
+    [finding] = on_intervals({"y": tally})
+    assert finding.status == status
+    assert words in finding.text
+
+
+def test_many_targets_that_are_right_share_a_sentence():
+    right, off = on_intervals(dict.fromkeys("abc", covered(90, 100)) | {"d": covered(50, 100)})
+    assert right.text.startswith("For 3 of 4 targets")
+    assert off.text.startswith("Its 90% intervals of 'd' held 50%")

@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from condflow import simulators
+from condflow.evaluation.calibration import Event
 from condflow.plots.features import Feature
-from condflow.report.evidence import Event, Evidence
+from condflow.report.evidence import Evidence
 from condflow.report.segments import check_segments, segments_of
 
 CELLS = st.floats(-1e9, 1e9) | st.integers(0, 12).map(float) | st.just(np.nan)

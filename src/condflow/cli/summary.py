@@ -9,8 +9,9 @@ from condflow.cli.terminal import say, show_json, show_table
 from condflow.data.schema import Column, Schema
 from condflow.data.values import count, listing
 from condflow.estimators.base import DensityEstimator, load
-from condflow.evaluation import Comparison, compare_fitted
-from condflow.evaluation.verdict import MODEL, against_baselines
+from condflow.evaluation import compare_fitted
+from condflow.evaluation.calibration import forecasts_of
+from condflow.evaluation.verdict import MODEL, against_baselines, on_intervals
 from condflow.io.dataset import Dataset
 from condflow.io.prediction_file import fit_record
 from condflow.progress import progress_bar
@@ -91,23 +92,12 @@ def score(model: Any, baselines: dict[str, Any], data: Dataset, heading: str) ->
         result = compare_fitted(
             models, data.X, data.y, sample_weight=data.weights, groups=data.groups
         )
-    verdict = [against_baselines(result).text] if baselines else []
-    verdict.append(_on_coverage(result, model.target_))
+        forecasts = forecasts_of(model.predict_dist(data.X), data.y.to_numpy())
+        weights = np.ones(len(data)) if data.weights is None else data.weights / data.weights.max()
+        tallies = {each.name: each.covered.tally(weights, data.groups) for each in forecasts}
+    findings = [against_baselines(result)] if baselines else []
+    verdict = [finding.text for finding in findings + on_intervals(tallies)]
     return result.to_dict() | {"table": result.cells(), "verdict": verdict, "heading": heading}
-
-
-def _on_coverage(result: Comparison, kinds: Any) -> str:
-    covered, level = result.scores[MODEL]["coverage"], result.level
-    chance = np.fmax(covered.se, np.sqrt(level * (1 - level) / result.n_rows))
-    if abs(covered.mean - level) <= max(2 * chance, 0.015):
-        judgement = "which is about right"
-    elif covered.mean < level:
-        judgement = "so they are too narrow"
-    elif all(kind.is_continuous for kind in _each(kinds)):
-        judgement = "so they are wider than they need be"
-    else:
-        judgement = "which is more, as is usual where values tie"
-    return f"Its {level:.0%} intervals held {covered.mean:.0%} of the true values, {judgement}."
 
 
 def show_scores(scores: dict[str, Any]) -> None:

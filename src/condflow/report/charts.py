@@ -1,4 +1,4 @@
-"""The report's pictures, each an SVG image inside its own address."""
+"""The report's pictures, each an SVG image in a data URI."""
 
 import warnings
 from base64 import b64encode

@@ -5,18 +5,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from condflow.data.values import listing
+from condflow.data.values import count, listing
 from condflow.evaluation import Comparison
-from condflow.evaluation.verdict import MODEL, Finding, against_baselines
-from condflow.plots.canvas import number, percent
+from condflow.evaluation.calibration import LEVEL, Forecast, Tally
+from condflow.evaluation.verdict import (
+    COVERAGE_MARGIN,
+    MODEL,
+    Finding,
+    against_baselines,
+    on_coverage,
+    on_intervals,
+    percent,
+)
+from condflow.plots.canvas import number
+from condflow.plots.extent import FAINT, Extent
 from condflow.plots.features import NEW
-from condflow.report.evidence import LEVEL, Evidence, Forecast, Tally
+from condflow.report.evidence import Evidence
 from condflow.report.segments import Check
 
 FEW_ROWS, FEW_GROUPS = 100, 10
-COVERAGE_MARGIN, GROSS_MARGIN = 0.025, 0.12
 MEDIAN_MARGIN = 0.05
 TAIL = 0.01
+MEAN_ERRORS, MEAN_MARGIN = 3.5, 0.15  # in standard errors; as a share of the mean absolute error
+IMPOSSIBLE_SHARE, UNSEEN_SHARE = 0.05, 0.02  # of the rows
 HEADLINES = {
     "bad": "Do not rely on this model",
     "caution": "Use this model with care",
@@ -24,16 +35,16 @@ HEADLINES = {
 }
 
 
-class Promise(NamedTuple):
-    """Something that should happen as often as the model says."""
+class CalibrationCheck(NamedTuple):
+    """One event of one target, and whether its frequency differs from the predicted one."""
 
     target: str
     what: str
     tally: Tally
-    broken: bool
+    is_off: bool
 
 
-def promises(evidence: Evidence, forecast: Forecast) -> list[Promise]:
+def calibration_checks(evidence: Evidence, forecast: Forecast) -> list[CalibrationCheck]:
     """The interval first; then the median, the tails and the point masses."""
     dist = forecast.dist
     events = [
@@ -42,23 +53,27 @@ def promises(evidence: Evidence, forecast: Forecast) -> list[Promise]:
         (f"below the {percent(TAIL)} quantile", forecast.below(dist.ppf(TAIL)), TAIL),
         (f"above the {percent(1 - TAIL)} quantile", forecast.above(dist.isf(TAIL)), TAIL),
     ]
-    events += [(f"exactly {number(v, 10)}", forecast.exactly(v), TAIL) for v in forecast.atoms]
+    for value in Extent.of(dist[0]).atoms:
+        event = forecast.exactly(value)
+        if max(part.mean() for part in event) >= FAINT:  # predicted or observed often enough
+            events.append((f"exactly {number(value, 10)}", event, TAIL))
     n_tests = len(evidence.forecasts)
     tallies = ((what, evidence.tally(event), margin) for what, event, margin in events)
     return [
-        Promise(forecast.name, what, t, t.is_off(margin, n_tests)) for what, t, margin in tallies
+        CalibrationCheck(forecast.name, what, t, t.is_off(margin, n_tests))
+        for what, t, margin in tallies
     ]
 
 
 def findings(
     evidence: Evidence,
     scores: Comparison,
-    promised: list[list[Promise]],
+    calibration: list[list[CalibrationCheck]],
     faults: list[tuple[Check, str]],
 ) -> list[Finding]:
     """The worst first."""
     found = [against_baselines(scores)] if set(scores.scores) != {MODEL} else []
-    found += [*_on_intervals(evidence, promised), *_on_averages(evidence)]
+    found += [*_on_calibration(evidence, calibration), *_on_averages(evidence)]
     found += [_on_segments(faults, evidence), *_on_rows(evidence)]
     return sorted(found, key=lambda finding: list(HEADLINES).index(finding.status))
 
@@ -67,37 +82,16 @@ def _of(evidence: Evidence, target: str) -> str:
     return f" of {target!r}" if evidence.dist.n_targets > 1 else ""
 
 
-def _on_coverage(subject: str, tally: Tally, broken: bool) -> Finding:
-    text = f"{subject} held {percent(tally.observed)} of the outcomes"
-    if abs(tally.expected - LEVEL) > 0.005:
-        text += f" ({percent(tally.expected)} is expected, as many lie exactly on an end)"
-    if not broken:
-        close = abs(tally.observed - tally.expected) <= COVERAGE_MARGIN
-        return Finding("good", f"{text}: {'about right' if close else 'within chance of right'}.")
-    if tally.observed > tally.expected:
-        return Finding("caution", f"{text}: they are wider than they need be.")
-    gross = tally.expected - tally.observed > GROSS_MARGIN
-    return Finding("bad" if gross else "caution", f"{text}: they are too narrow.")
-
-
-def _on_intervals(evidence: Evidence, promised: list[list[Promise]]) -> Iterator[Finding]:
-    intervals = [own[0] for own in promised]
-    if len(intervals) > 3 and (sound := [each for each in intervals if not each.broken]):
-        shares = sorted(each.tally.observed for each in sound)
-        yield Finding(
-            "good",
-            f"For {len(sound)} of {len(intervals)} targets, the {percent(LEVEL)} intervals are "
-            f"right, within chance: they held {percent(shares[0])} to {percent(shares[-1])}.",
-        )
-        intervals = [each for each in intervals if each.broken]
-    for target, _, tally, broken in intervals:
-        yield _on_coverage(f"Its {percent(LEVEL)} intervals{_of(evidence, target)}", tally, broken)
+def _on_calibration(
+    evidence: Evidence, calibration: list[list[CalibrationCheck]]
+) -> Iterator[Finding]:
+    yield from on_intervals({own[0].target: own[0].tally for own in calibration})
     if evidence.dist.n_targets > 1:
         tally = evidence.tally(evidence.jointly_covered)
         subject = f"Its {percent(LEVEL)} regions for all targets together"
-        yield _on_coverage(subject, tally, tally.is_off(COVERAGE_MARGIN))
-    for target, what, tally, broken in (each for own in promised for each in own[1:]):
-        if broken:
+        yield on_coverage(subject, tally)
+    for target, what, tally, is_off in (each for own in calibration for each in own[1:]):
+        if is_off:
             yield Finding(
                 "caution",
                 f"{percent(tally.observed)} of the outcomes{_of(evidence, target)} were {what}, "
@@ -117,7 +111,7 @@ def _on_averages(evidence: Evidence) -> Iterator[Finding]:
         if not np.isfinite(gap.mean):
             text = f"The predicted mean{_of(evidence, forecast.name)} is not finite for some rows."
             yield Finding("caution", f"{text} Use the median.")
-        elif abs(gap.mean) > max(3.5 * gap.se, 0.15 * usual) and not plausible:
+        elif abs(gap.mean) > max(MEAN_ERRORS * gap.se, MEAN_MARGIN * usual) and not plausible:
             digits = digits_for(forecast)
             yield Finding(
                 "caution",
@@ -139,12 +133,12 @@ def _on_segments(faults: list[tuple[Check, str]], evidence: Evidence) -> Finding
             "good", "No segment of the main features is off by more than chance explains."
         )
     check, fault = faults[0]
-    count = (
+    opening = (
         "One segment is off:" if len(faults) == 1 else f"{len(faults)} segments are off. Clearest:"
     )
     return Finding(
         "caution",
-        f"{count} where {check.feature!r} is {check.segment.label}, "
+        f"{opening} where {check.feature!r} is {check.segment.label}, "
         f"{fault.replace(' ', _of(evidence, check.target) + ' are ', 1)}.",
     )
 
@@ -152,7 +146,7 @@ def _on_segments(faults: list[tuple[Check, str]], evidence: Evidence) -> Finding
 def _on_rows(evidence: Evidence) -> Iterator[Finding]:
     weights = evidence.weights
     if (worth := round(weights.sum() ** 2 / (weights @ weights))) < FEW_ROWS:
-        rows = "1 row" if worth == 1 else f"{worth} rows"
+        rows = count(worth, "row")
         basis = rows if worth == len(evidence) else f"weights that are worth only {rows}"
         yield Finding("caution", f"This rests on {basis}: too few to show any but gross faults.")
     if evidence.groups is not None and (groups := len(np.unique(evidence.groups))) < FEW_GROUPS:
@@ -160,7 +154,7 @@ def _on_rows(evidence: Evidence) -> Iterator[Finding]:
         yield Finding("caution", f"The rows come from only {source}: others may fare differently.")
     if impossible := int(np.isneginf(evidence.log_density).sum()):
         yield Finding(
-            "bad" if impossible > 0.05 * len(evidence) else "caution",
+            "bad" if impossible > IMPOSSIBLE_SHARE * len(evidence) else "caution",
             f"The model rules out the outcome of {impossible:,} of these rows: it lies beyond a "
             "bound, or between the steps of a grid. They head the surprising rows below.",
         )
@@ -169,7 +163,7 @@ def _on_rows(evidence: Evidence) -> Iterator[Finding]:
         for feature in evidence.features.each
         if feature.levels[-1:] == (NEW,)
     }
-    if new and (share := np.any([*new.values()], axis=0).mean()) >= 0.02:
+    if new and (share := np.any([*new.values()], axis=0).mean()) >= UNSEEN_SHARE:
         yield Finding(
             "caution",
             f"{percent(share)} of the rows have a category that the model never saw, in "

@@ -9,14 +9,15 @@ from numpy.typing import ArrayLike
 
 from condflow import __version__
 from condflow.estimators.base import predict_dist
-from condflow.evaluation.verdict import MODEL, is_clear
+from condflow.evaluation.calibration import LEVEL
+from condflow.evaluation.verdict import MODEL, is_clear, percent
 from condflow.plots.along import LEVELS, Sweep, draw_fan
-from condflow.plots.canvas import number, percent
+from condflow.plots.canvas import number
 from condflow.plots.checks import draw_coverage, draw_pit
 from condflow.report import charts
 from condflow.report.charts import THIRD, chart
-from condflow.report.evidence import LEVEL, Evidence
-from condflow.report.findings import HEADLINES, digits_for, findings, promises
+from condflow.report.evidence import Evidence
+from condflow.report.findings import HEADLINES, calibration_checks, digits_for, findings
 from condflow.report.ranking import Rank, rank_features
 from condflow.report.segments import Check, check_segments
 
@@ -55,12 +56,12 @@ def render_report(
     n_drawn = min(len(forecasts), DRAWN_TARGETS)
     main = ranks[: min(MAIN_FEATURES, MAX_CHART_PAIRS // n_drawn)]
 
-    promised = [promises(evidence, forecast) for forecast in forecasts]
+    frequencies = [calibration_checks(evidence, forecast) for forecast in forecasts]
     checks = [[check_segments(evidence, features[r.position], f) for f in forecasts] for r in main]
     every = [check for of_feature in checks for of_target in of_feature for check in of_target]
     faults = [(check, fault) for check in every if (fault := check.fault(len(every)))]
     faults.sort(key=lambda pair: min(pair[0].covered.p_value, pair[0].above_median.p_value))
-    found = findings(evidence, scores, promised, faults)
+    found = findings(evidence, scores, frequencies, faults)
     kinds = getattr(evidence.estimator, "target_", ())
 
     environment = Environment(
@@ -89,7 +90,7 @@ def render_report(
         n_drawn=n_drawn,
         digits={forecast.name: digits_for(forecast) for forecast in forecasts},
         widths=[evidence.average(f.upper - f.lower).mean for f in forecasts],
-        promised=promised,
+        frequencies=frequencies,
         calibration=_calibration(evidence),
         faults=faults,
         n_checks=len(every),

@@ -1,4 +1,4 @@
-"""Groups of rows with a like value of one feature, and how the model fares in each."""
+"""Groups of rows with similar values of one feature, and how the model fares in each."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from condflow.evaluation.calibration import Forecast, Tally
 from condflow.plots.features import Feature
-from condflow.report.evidence import Evidence, Forecast, Tally
+from condflow.report.evidence import Evidence
 
 MAX_SEGMENTS = 8
 MIN_SEGMENT_ROWS = 40
@@ -67,7 +68,7 @@ class Check:
     observed: float
 
     def fault(self, n_checks: int) -> str:
-        """What is wrong here, if anything is that so many checks would not show by chance."""
+        """What is wrong here, or "". The tests are corrected for `n_checks` comparisons."""
         if self.above_median.is_off(MEDIAN_MARGIN, 2 * n_checks):
             low = self.above_median.observed > self.above_median.expected
             return f"predictions too {'low' if low else 'high'}"
