@@ -68,7 +68,7 @@ CELLS = {
     "short month": lambda f: dated(f, "%d-%b-%y"),
     "long month": lambda f: dated(f, "%B %d, %Y"),
     "UTC": lambda f: dated(f, "%Y-%m-%dT00:00:00.000Z"),
-    "yes and no": lambda f: f.assign(remote=np.where(f["remote"], "YES", "no")),
+    "true and false": lambda f: f.assign(remote=np.where(f["remote"], "TRUE", "false")),
     "outer spaces": lambda f: f.assign(city=" " + f["city"] + " ").add_suffix(" "),
     "letter case": lambda f: f.assign(city=f["city"].mask(f.index % 9 == 0, f["city"].str.upper())),
     "capital names": lambda f: f.rename(columns=str.upper),
@@ -238,3 +238,15 @@ def test_a_named_separator_and_skipped_rows_reach_the_reader(staff, model, run):
     Path("t.csv").write_text(at_line(csv(staff, sep="\t"), 2, "see below"), encoding="utf-8")
     tabbed = run("predict m.condflow t.csv --mean --separator tab --skip-rows 3")
     assert tabbed.stdout == run("predict m.condflow staff.csv --mean").stdout
+
+
+def test_yes_and_no_are_read_as_in_python(staff, model, run, results):
+    words = staff.assign(remote=np.where(staff["remote"], "YES", "no"))
+    words.to_csv("words.csv", index=False)
+    run("fit words.csv -t wage --features remote,bonus --estimator nkde -o w.condflow")
+    assert condflow.load("w.condflow").schema_ == Schema.infer(words[["remote", "bonus"]])
+    for name in ("m", "w"):  # whichever it was fitted on, either spelling gives the same answers
+        means = [results(f"predict {name}.condflow {t}.csv --mean") for t in ("words", "staff")]
+        assert_allclose(*means)
+    words.assign(remote="maybe").to_csv("new.csv")
+    assert "120 rows with a category not seen" in run("predict w.condflow new.csv --mean").stderr

@@ -216,3 +216,11 @@ def test_too_many_levels_are_refused(monkeypatch):
     monkeypatch.setattr(module, "MAX_LEVELS", 2)
     with pytest.raises(ValueError, match="'x0': It has at least 3 categories; the limit is 2"):
         Schema.infer([["a"], ["b"], ["c"]])
+
+
+def test_yes_and_no_are_categories_that_booleans_match():
+    schema = Schema.infer([["Yes"], ["No"]])
+    assert schema.columns[0].levels == ("No", "Yes")
+    X = [["yes"], [True], ["false"], ["0"], ["maybe"], [None]]
+    assert_array_equal(schema.read(X)[:, 0], [1, 1, 0, 0, -1, nan])
+    assert Schema.infer([["no"], ["some"]]).read([[False]]) == -1

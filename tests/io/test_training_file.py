@@ -77,6 +77,8 @@ def test_what_cannot_be_read_names_its_cause(text, message, tmp_path):
         ("x,y\n05,1\n117,2\n", [5, 117]),
         ("x,y\n02134,1\n10001,2\n", ["02134", "10001"]),
         ("x,y\nNA,1\nEU,2\n#N/A,3\n", ["NA", "EU", None]),
+        ("x,y\nyes,1\nno,2\n", ["yes", "no"]),
+        ("x,y\nTrue,1\nno,2\nNA,3\n", [True, False, None]),
         ("x,y\n4,1\n5more,2\n", ["4", "5more"]),
         ("x,y\nTotal,1\nPartial,2\nTotal,3\n", ["Total", "Partial", "Total"]),
         ("x,y\n1,1\n2,2\n3,3\n4,4\n5,5\n15,15\n", [1, 2, 3, 4, 5]),
@@ -116,3 +118,9 @@ def test_remarks_go_to_the_caller_and_nothing_is_printed(tmp_path, capsys):
     read(text, tmp_path, remark=remarks.append)
     assert len(remarks) == 2
     assert capsys.readouterr() == ("", "")
+
+
+def test_a_target_of_yes_and_no_is_one_and_zero(tmp_path):
+    (tmp_path / "t.csv").write_text("x,y\n1,Yes\n2,no\n")
+    data = read_training(tmp_path / "t.csv", ReadOptions(), Roles(["y"])).data
+    assert data.y["y"].to_list() == [1, 0]

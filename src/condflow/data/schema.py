@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -78,7 +78,7 @@ class Column:
             "number": values.as_number,
             "boolean": values.as_boolean,
             "date": partial(values.as_days, zone=self.zone),
-            "category": lambda value: self._find(values.label(value)),
+            "category": self._level_of,
         }
         convert = converters[self.kind]
         numbers = [np.nan if values.is_missing(v) else convert(v) for v in cells.distinct]
@@ -89,6 +89,14 @@ class Column:
                 value = cells.distinct[cells.codes[row]]
                 raise ValueError(f"Row {row} holds {value!r}, which is not a {self.kind}.")
         return np.array(numbers, dtype=float)[cells.codes]
+
+    def _level_of(self, value: Any) -> int:
+        """The level's index, or `UNSEEN`. True and 1 also match "yes", and false and 0 "no"."""
+        index = self._find(values.label(value))
+        if index == UNSEEN and (truth := values.as_boolean(value)) is not None:
+            no, yes = self._find("no"), self._find("yes")
+            return UNSEEN if UNSEEN in (no, yes) else yes if truth else no
+        return index
 
     @cached_property
     def _find(self) -> values.Matcher:
@@ -171,20 +179,23 @@ def _kind_of(present: dict[int, Any], cells: Coded) -> str:
         raise ValueError("Complex data not supported.")
     texts = (values.label(value).strip() for value in present.values())
     meant = [text for text in texts if text.casefold() not in values.NO_VALUE]
-    if values.are_codes(meant):
-        return "category"
-    for kind, convert, spelling in (
-        ("number", values.as_number, values.ANY_NUMBER),
-        ("date", values.as_moment, values.ANY_DATE),
-    ):
-        odd = [index for index, value in present.items() if convert(value) is None]
-        if not odd:
-            return kind
-        alike = list(filter(spelling.fullmatch, meant))
-        if values.plainly_numbers(alike, len(meant) - len(alike)):
-            row = int(np.isin(cells.codes, odd).argmax())
-            raise ValueError(
-                f"It looks like {kind}s, but row {row} holds {present[cells.codes[row]]!r}. "
-                f"Convert the column to {kind}s, or to a categorical type if it holds categories."
-            )
-    return "category"
+    forms = {
+        "number": (values.as_number, values.ANY_NUMBER),
+        "date": (values.as_moment, values.ANY_DATE),
+    }
+
+    @cache
+    def unreadable(kind: str) -> list[int]:
+        return [index for index, value in present.items() if forms[kind][0](value) is None]
+
+    def spelled_as(kind: str) -> list[str]:
+        return list(filter(forms[kind][1].fullmatch, meant)) if unreadable(kind) else meant
+
+    kind = values.infer_kind(meant, spelled_as) if present else "number"
+    if kind != "category" and unreadable(kind):
+        row = int(np.isin(cells.codes, unreadable(kind)).argmax())
+        raise ValueError(
+            f"It looks like {kind}s, but row {row} holds {present[cells.codes[row]]!r}. "
+            f"Convert the column to {kind}s, or to a categorical type if it holds categories."
+        )
+    return kind

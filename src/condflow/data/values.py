@@ -1,7 +1,7 @@
 """What a single cell means: as a number, a boolean, a date or a category's label."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -16,6 +16,8 @@ import numpy as np
 
 from condflow.data.columns import DAY, Coded, ColumnValues, days_of, zone_named
 
+MIN_CODE_WIDTH = 3  # 01 to 12 are numbers
+WHOLE_NUMBERS_PER_WORD = 9
 EPOCH = datetime(1970, 1, 1)
 BOOLEANS = {"true": 1.0, "yes": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "0": 0.0}
 NO_VALUE = frozenset(
@@ -127,19 +129,23 @@ class Matcher:
         return self.folded.get(fold(name), -1) if index is None else index
 
 
-def are_codes(texts: list[str]) -> bool:
-    """Whether these are digits of one width with leading zeros, as postcodes are."""
-    same_width = len(set(map(len, texts))) == 1 and len(texts[0]) > 2
-    return same_width and all(map(str.isdigit, texts)) and any(text[0] == "0" for text in texts)
+def infer_kind(texts: list[str], spelled_as: Callable[[str], list[str]]) -> str:
+    """Whether a column of text is a "number", a "date" or a "category".
 
-
-def plainly_numbers(spelled: list[str], others: int) -> bool:
-    """Whether distinct values that look like numbers outweigh `others` that are words.
-
-    Codes such as 2, 3, 4 and "5more" are categories. Measurements with a typing slip are not.
+    `texts` are its distinct values, without those that mean "no value". `spelled_as(kind)` gives
+    the ones that look like a "number" or a "date". The majority decides, so that a typing slip is
+    reported and does not turn measurements into categories. Whole numbers need a larger majority,
+    since 2, 3, 4 and "5more" are categories. So are yes and no, as "maybe" can come later.
     """
-    whole = all(text.strip().isdigit() for text in spelled)
-    return len(spelled) > (9 * others if whole else others)
+    same_width = len(set(map(len, texts))) == 1 and len(texts[0]) >= MIN_CODE_WIDTH
+    if same_width and all(map(str.isdigit, texts)) and any(text[0] == "0" for text in texts):
+        return "category"  # codes with leading zeros, such as postcodes
+    for kind in ("number", "date"):
+        alike = spelled_as(kind)
+        ratio = WHOLE_NUMBERS_PER_WORD if all(text.strip().isdigit() for text in alike) else 1
+        if len(alike) > ratio * (len(texts) - len(alike)):
+            return kind
+    return "category"
 
 
 def locate(wanted: Iterable[str], names: list[str], list_names: bool = False) -> list[int]:

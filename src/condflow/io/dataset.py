@@ -117,7 +117,7 @@ def read_all(reader: Reader, names: list[str], targets: list[str], sampled: bool
         reader.options.remark(f"Skipped {skipped} without a target, first row {first}.")
         cells = {name: column.filter(known) for name, column in cells.items()}
     for name in targets:
-        if (kind := kind_of(cells[name])) not in ("number", "boolean"):
+        if (kind := kind_of(cells[name], target=True)) not in ("number", "boolean"):
             what = "text" if kind == "category" else "dates"
             raise ValueError(
                 f"The target {name!r} holds {what}, such as {cells[name].text[0][:60]!r} in row "
@@ -138,7 +138,7 @@ def assemble(
             raise ValueError(f"The {role} column {name!r} has no value in row {row}.")
         return series
 
-    y = {name: read(at, kind_of(cells[at]), "target") for name, at in targets.items()}
+    y = {name: read(at, kind_of(cells[at], target=True), "target") for name, at in targets.items()}
     rows = next(iter(cells.values())).rows
     data = Dataset(X, pl.DataFrame(y).cast(pl.Float64), rows, roles=roles)
     if name := roles.get("weight"):

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import polars as pl
 
-from condflow.data.values import BOOLEANS, are_codes, plainly_numbers
+from condflow.data.values import BOOLEANS, infer_kind
 from condflow.io.options import ReadOptions
 from condflow.io.parsing import Convention, Dates, Numerals
 from condflow.io.raw import Batch, RawColumn, Source
 
 SAMPLE = 2_000  # distinct values that decide a column's kind
+PARSERS: dict[str, type[Numerals | Dates]] = {"number": Numerals, "date": Dates}
 
 
 class Reader:
@@ -50,12 +51,9 @@ class Reader:
         for name, kind in kinds.items():
             if kind == "number" and (plain := self._plain_numbers(batch[name])) is not None:
                 columns[name] = plain.alias(name)
-            elif kind == "number" and not _native(batch[name], kind):
-                spelled[name] = Numerals(batch[name])
-                spelled[name].observe(self.marks)
-            elif kind == "date" and not _native(batch[name], kind):
-                spelled[name] = Dates(batch[name])
-                spelled[name].observe(self.orders)
+            elif kind in PARSERS and not _native(batch[name], kind):
+                spelled[name] = PARSERS[kind](batch[name])
+                spelled[name].observe(self.marks if kind == "number" else self.orders)
         return columns, spelled
 
     def read(
@@ -134,8 +132,12 @@ def _check(cells: RawColumn, series: pl.Series, kind: str, hint: str) -> None:
         cells.refuse(unread, f"is not {what}. Correct it, {ways}.")
 
 
-def kind_of(cells: RawColumn) -> str:
-    """What most of a column's distinct values are. Reading then refuses the others."""
+def kind_of(cells: RawColumn, target: bool = False) -> str:
+    """The kind that the file stores, or else the one that `infer_kind` finds in the text.
+
+    True and false are how a text file stores booleans. A target cannot be a category, so there
+    yes and no are booleans too.
+    """
     if (dtype := cells.raw.dtype) != pl.String:
         return _native_kind(dtype) or "category"
     numbers = cells.text.cast(pl.Float64, strict=False)
@@ -143,13 +145,12 @@ def kind_of(cells: RawColumn) -> str:
         return "number"
     distinct = cells.values.drop_nulls().unique(maintain_order=True)
     distinct = distinct.gather_every(1 + len(distinct) // SAMPLE)
-    if distinct.is_in([word for word in BOOLEANS if word.isalpha()]).all() and len(distinct):
+    if distinct.is_empty():
+        return "number"
+    is_logical = distinct.is_in([word for word in BOOLEANS if word.isalpha()]).all()
+    if is_logical and (target or distinct.is_in(["true", "false"]).any()):
         return "boolean"
-    if are_codes(distinct.to_list()):
-        return "category"
     sample = RawColumn(cells.name, cells.rows, distinct)
-    for kind, form in (("number", Numerals), ("date", Dates)):
-        readable = form(sample).readable
-        if plainly_numbers(distinct.filter(readable).to_list(), int((~readable).sum())):
-            return kind
-    return "category" if len(distinct) else "number"
+    return infer_kind(
+        distinct.to_list(), lambda kind: distinct.filter(PARSERS[kind](sample).readable).to_list()
+    )

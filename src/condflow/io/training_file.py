@@ -102,7 +102,8 @@ def read_training(
         raise ValueError(f"No column is left to predict from ({why}). Name some with --features.")
 
     # The targets are read too, since they may show how the features are spelled.
-    kinds = {n: "category" if n in categorical else kind_of(cells[n]) for n in features + targets}
+    kinds = {n: "category" if n in categorical else kind_of(cells[n]) for n in features}
+    kinds |= {name: kind_of(cells[name], target=True) for name in targets}
     columns = reader.read(cells, kinds, hints=dict.fromkeys(features, AS_CATEGORIES))
     for name in features:
         if kinds[name] == "category" and name not in categorical and not sampled:
