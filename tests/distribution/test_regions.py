@@ -90,7 +90,7 @@ def test_a_joint_region_above_a_level_is_measured_only_when_asked(monkeypatch):
     dist, y = Distribution.of(mixture(k=1, d=2)), np.zeros(2)
     whole = dist.hdr(0.9)
     with monkeypatch.context() as patched:
-        patched.setattr(regions, "joint_size", lambda *_: pytest.fail("it was measured"))
+        patched.setattr(regions, "joint_region", lambda *_: pytest.fail("it was measured"))
         region = dist.region_above(level := whole.log_density.copy())
         level += 1  # the caller's array is theirs to change
         assert_array_equal(region.contains(y), whole.contains(y))

@@ -10,9 +10,8 @@ import numpy as np
 from scipy.special import ndtr
 
 from condflow.densities.univariate_flow import FlowDensity
-from condflow.distribution.density import Univariate, power
-from condflow.numerics.arrays import Floats, normal_logpdf
-from condflow.numerics.quadrature import Index
+from condflow.distribution.density import Univariate
+from condflow.numerics.arrays import Floats, Index, normal_logpdf, power
 
 TOLERANCE = 3e-5  # of the formula's remainder, as a share of the spread
 REMAINDER = 0.01  # in steps, for a Gaussian one step wide. It falls with the square of the width.

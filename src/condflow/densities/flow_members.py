@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import ndtri
 
-from condflow.distribution.density import Density, Rows, choose_component
+from condflow.distribution.density import Density, Rows
 from condflow.flows import Affine, Chain
 from condflow.flows.chain import by_row
-from condflow.numerics.arrays import Floats, take_last
+from condflow.numerics.arrays import Floats, categorical, take_last
 from condflow.numerics.parallel import cached
 
 
@@ -43,9 +43,8 @@ class FlowMembers(Density):
 
     def take(self, rows: Rows) -> Self:
         n = len(range(self.n)[rows]) if isinstance(rows, slice) else len(rows)
-        return replace(
-            self, constrained=by_row(lambda part: take_last(part, rows), self.constrained), n=n
-        )
+        taken = by_row(lambda part: take_last(part, rows), self.constrained)
+        return replace(self, constrained=taken, n=n)
 
     def single_precision(self) -> Self:
         located = self.n_targets > 1 or isinstance(self.chain.flows[0], Affine)
@@ -74,7 +73,7 @@ class FlowMembers(Density):
     def _draw(self, uniforms: Floats) -> Floats:
         """Shape (d, G, n). Draws are grouped by member, so each passes through one chain only."""
         size, n = len(self.log_weights), uniforms.shape[1]
-        chosen = choose_component(np.exp(self.log_weights), uniforms[..., -1])
+        chosen = categorical(np.exp(self.log_weights), uniforms[..., -1])
         queues = np.cumsum(chosen[:, None] == np.arange(size)[:, None], axis=0)
         place = np.take_along_axis(queues, chosen[:, None], axis=1)[:, 0] - 1
         z = np.zeros((self.n_targets, place.max() + 1, size, n))

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import erf, ndtr, ndtri
 
 from condflow.densities.member_mixture import MemberMixture
-from condflow.distribution.density import Density, Joint, Rows, choose_component, log_average
-from condflow.numerics.arrays import LOG_SQRT_2PI, Floats, normal_logpdf
+from condflow.distribution.density import Density, Joint, Rows
+from condflow.numerics.arrays import LOG_SQRT_2PI, Floats, categorical, log_average, normal_logpdf
 from condflow.numerics.parallel import cached
 
 MAX_PAIRED = 96  # with more components, quadrature is cheaper than a sum over their pairs
@@ -79,10 +79,8 @@ class _Components(Density):
 
     def _chosen(self, uniforms: Floats) -> tuple[Floats, Floats]:
         """The mean and the scale of the component that each draw picks."""
-        chosen, rows = (
-            choose_component(np.exp(self.log_weights), uniforms[..., -1]),
-            np.arange(len(self)),
-        )
+        chosen = categorical(np.exp(self.log_weights), uniforms[..., -1])
+        rows = np.arange(len(self))
         means, scales = (part[chosen, rows % part.shape[1]] for part in (self.means, self.scales))
         return means, scales
 

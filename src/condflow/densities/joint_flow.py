@@ -7,16 +7,9 @@ from scipy.special import ndtri
 
 from condflow.densities.flow_members import FlowMembers
 from condflow.densities.tabulated import spline_through_quantiles
-from condflow.distribution.density import (
-    N_POINTS,
-    Joint,
-    Marginals,
-    Univariate,
-    choose_component,
-    log_average,
-)
+from condflow.distribution.density import N_POINTS, Joint, Marginals, Univariate
 from condflow.flows.chain import of_member
-from condflow.numerics.arrays import Floats, normal_logpdf
+from condflow.numerics.arrays import Floats, categorical, log_average, normal_logpdf
 from condflow.numerics.parallel import BLOCK, slices
 from condflow.numerics.quadrature import sobol_points
 
@@ -48,7 +41,7 @@ class JointFlowDensity(FlowMembers, Joint):
         return values
 
     def draw_for_all(self, uniforms: Floats) -> Floats:
-        chosen = choose_component(np.exp(self.log_weights), uniforms[:, -1:])[:, 0]
+        chosen = categorical(np.exp(self.log_weights), uniforms[:, -1:])[:, 0]
         values = np.empty((len(uniforms), self.n, self.n_targets))
         for member in np.unique(chosen):
             picked = chosen == member
@@ -57,9 +50,5 @@ class JointFlowDensity(FlowMembers, Joint):
 
     def members(self) -> tuple[Floats, Marginals]:
         z, weights = ndtri(sobol_points(N_POINTS, self.n_targets)), np.exp(self.log_weights[:, 0])
-        points = np.concatenate(
-            [self._member_inverse(member, z) for member in range(len(weights))], axis=1
-        )
-        return weights, Marginals(
-            [spline_through_quantiles(column) for column in np.moveaxis(points, -1, 0)]
-        )
+        points = np.hstack([self._member_inverse(member, z) for member in range(len(weights))])
+        return weights, Marginals([*map(spline_through_quantiles, np.moveaxis(points, -1, 0))])

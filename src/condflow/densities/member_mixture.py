@@ -8,11 +8,10 @@ from abc import abstractmethod
 import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri
 
-from condflow.distribution.density import Univariate, log_average
-from condflow.numerics.arrays import Floats, normal_logpdf
+from condflow.distribution.density import Univariate
+from condflow.numerics.arrays import Floats, Index, log_average, normal_logpdf
 from condflow.numerics.parallel import cached
 from condflow.numerics.primitives import normal_cdf
-from condflow.numerics.quadrature import Index
 from condflow.numerics.quantile_search import approach, invert, polish
 
 SAFE_EXPONENT = 60.0  # exp neither overflows nor underflows within this, even in float32

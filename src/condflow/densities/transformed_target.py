@@ -1,6 +1,7 @@
 """The distribution of the targets themselves, from a density on their latent axes."""
 
 import math
+from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from typing import Any, Self
@@ -9,7 +10,7 @@ import numpy as np
 
 from condflow.densities import fine_grids
 from condflow.distribution.density import Density, Joint, Rows, Univariate
-from condflow.distribution.expectations import Integrand, limits_and_breaks
+from condflow.distribution.expectations import Breaks, Integrand, Limit, limits_and_breaks
 from condflow.numerics.arrays import Floats, logsumexp
 from condflow.numerics.parallel import cached
 from condflow.numerics.quadrature import sobol_points
@@ -20,14 +21,12 @@ _CELL_POINTS = 32  # at which a joint density is averaged over a cell
 
 def in_target_units(latent: Density, axes: tuple[Axis, ...]) -> Density:
     """The density of the targets themselves, from the one on their latent axes."""
-    if isinstance(latent, Univariate):
-        return _transformed(latent, axes[0])
-    assert isinstance(latent, Joint)
-    return JointTransformedTarget(latent, axes)
+    if isinstance(latent, Joint):
+        return JointTransformedTarget(latent, axes)
+    return _transformed(latent.marginal(0), axes[0])
 
 
 def _transformed(latent: Univariate, axis: Axis) -> Univariate:
-    """The density of one target."""
     if axis.is_linear:
         return AffineTarget(latent, float(axis.value(np.zeros(()))), axis.unit)
     return TransformedTarget(latent, axis)
@@ -64,20 +63,11 @@ class _SharedTransform(Density):
         return other
 
 
-class AffineTarget(_SharedTransform, Univariate):
-    """shift + scale * U for a continuous U. Queries run on U, so a large shift costs no digits."""
+class _IncreasingTransform(_SharedTransform, Univariate):
+    """An increasing map carries CDFs, quantiles and draws over unchanged."""
 
-    def __init__(self, latent: Univariate, shift: float, scale: float) -> None:
-        self.latent, self.shift, self.scale = latent, shift, scale
-
-    def _to_latent(self, y: Floats | float | tuple[float, ...]) -> Floats:
-        return (np.asarray(y) - self.shift) / self.scale
-
-    def _to_target(self, u: Floats) -> Floats:
-        return self.shift + self.scale * u
-
-    def logpdf(self, y: Floats) -> Floats:
-        return self.latent.logpdf(self._to_latent(y)) - math.log(self.scale)
+    _to_latent: Callable[[Any], Floats]  # the highest latent value that maps to y or below
+    _to_target: Callable[[Floats], Floats]
 
     def logcdf(self, y: Floats) -> Floats:
         return self.latent.logcdf(self._to_latent(y))
@@ -97,12 +87,24 @@ class AffineTarget(_SharedTransform, Univariate):
     def draw(self, uniforms: Floats) -> Floats:
         return self._to_target(self.latent.draw(uniforms))
 
+
+class AffineTarget(_IncreasingTransform):
+    """shift + scale * U for a continuous U. Queries run on U, so a large shift costs no digits."""
+
+    def __init__(self, latent: Univariate, shift: float, scale: float) -> None:
+        self.latent, self.shift, self.scale = latent, shift, scale
+
+    def _to_latent(self, y: Limit | Breaks) -> Floats:
+        return (np.asarray(y) - self.shift) / self.scale
+
+    def _to_target(self, u: Floats) -> Floats:
+        return self.shift + self.scale * u
+
+    def logpdf(self, y: Floats) -> Floats:
+        return self.latent.logpdf(self._to_latent(y)) - math.log(self.scale)
+
     def expect(
-        self,
-        f: Integrand,
-        lower: Floats | float = -np.inf,
-        upper: Floats | float = np.inf,
-        breaks: Floats | tuple[float, ...] = (),
+        self, f: Integrand, lower: Limit = -np.inf, upper: Limit = np.inf, breaks: Breaks = ()
     ) -> Floats:
         cuts = map(self._to_latent, (lower, upper, breaks))
         return self.latent.expect(lambda u, rows: f(self._to_target(u), rows), *cuts)
@@ -132,7 +134,7 @@ class AffineTarget(_SharedTransform, Univariate):
         return self.scale * self.latent.crps(self._to_latent(y))
 
 
-class TransformedTarget(_SharedTransform, Univariate):
+class TransformedTarget(_IncreasingTransform):
     """One target whose axis is not linear: it has bounds, atoms or a grid.
 
     An atom or a grid value maps to an interval of the latent axis. `logpdf` is then the log
@@ -141,15 +143,15 @@ class TransformedTarget(_SharedTransform, Univariate):
 
     def __init__(self, latent: Univariate, axis: Axis) -> None:
         self.latent, self.axis = latent, axis
+        self._to_latent, self._to_target = axis.above, axis.value
         if axis.grid is None:
             self.atoms = tuple(axis.masses.tolist())
         else:
             self.step = axis.grid.step
 
     def single_precision(self) -> Self:
-        return (
-            self if self.step else super().single_precision()
-        )  # a sum over a few cells stays exact
+        """A grid stays in double precision, so that a sum over a few cells is exact."""
+        return self if self.step else super().single_precision()
 
     def snap(self, y: Floats) -> Floats:
         return y if self.axis.grid is None else self.axis.grid.nearest(y)
@@ -164,24 +166,6 @@ class TransformedTarget(_SharedTransform, Univariate):
             at = np.nonzero(lower < upper)
             result[at] = self.latent.take(at[1]).log_mass(lower[at][None], upper[at][None])[0]
         return result
-
-    def logcdf(self, y: Floats) -> Floats:
-        return self.latent.logcdf(self.axis.above(y))
-
-    def logsf(self, y: Floats) -> Floats:
-        return self.latent.logsf(self.axis.above(y))
-
-    def tails(self, y: Floats) -> tuple[Floats, Floats]:
-        return self.latent.tails(self.axis.above(y))
-
-    def quantile(self, z: Floats) -> Floats:
-        return self.axis.value(self.latent.quantile(z))
-
-    def rough_quantile(self, z: Floats) -> Floats:
-        return self.axis.value(self.latent.rough_quantile(z))
-
-    def draw(self, uniforms: Floats) -> Floats:
-        return self.axis.value(self.latent.draw(uniforms))
 
     def lacks_moment(self, order: float) -> np.ndarray:
         return self.latent.lacks_moment(order) & np.isinf(self.axis.support)[:, None]
@@ -204,11 +188,7 @@ class TransformedTarget(_SharedTransform, Univariate):
         return moment
 
     def expect(
-        self,
-        f: Integrand,
-        lower: Floats | float = -np.inf,
-        upper: Floats | float = np.inf,
-        breaks: Floats | tuple[float, ...] = (),
+        self, f: Integrand, lower: Limit = -np.inf, upper: Limit = np.inf, breaks: Breaks = ()
     ) -> Floats:
         if self.step:
             return super().expect(f, lower, upper, breaks)

@@ -8,19 +8,13 @@ import numpy as np
 
 from condflow.densities.flow_members import FlowMembers
 from condflow.densities.member_mixture import MemberMixture
-from condflow.distribution.expectations import (
-    INNER,
-    LARGEST,
-    Integrand,
-    cut,
-    integrate_outward,
-    limits_and_breaks,
-)
+from condflow.distribution import expectations
+from condflow.distribution.expectations import INNER, LARGEST, Breaks, Integrand, Limit
 from condflow.distribution.regions import HUGE
 from condflow.flows import Affine, Radial, Spline, Tail, radial, spline
 from condflow.flows.chain import by_row
-from condflow.numerics.arrays import Floats
-from condflow.numerics.quadrature import NODES, Index, Panels, apply_rule, integrate
+from condflow.numerics.arrays import Floats, Index
+from condflow.numerics.quadrature import NODES, Panels, apply_rule, integrate
 
 MEMBER_TOLERANCE = 6e-5  # looser than usual: between knots, errors are overestimated
 MIN_WEIGHT = 0.1  # lighter members get no looser a tolerance than one of this weight
@@ -45,9 +39,8 @@ class FlowDensity(FlowMembers, MemberMixture):
         quantiles = self._quantiles(z)
         outermost = np.where(z > 0, quantiles.max(axis=1), quantiles.min(axis=1))
         share = np.abs(z) / INNER[-1]
-        return np.where(
-            share < 1, share * outermost + (1 - share) * self._average(quantiles), outermost
-        )
+        between = share * outermost + (1 - share) * self._average(quantiles)
+        return np.where(share < 1, between, outermost)
 
     @property
     def peaks_at_knots(self) -> bool:
@@ -69,28 +62,23 @@ class FlowDensity(FlowMembers, MemberMixture):
     def members(self) -> tuple[Floats, Self]:
         if self.width == 1:
             return np.ones(1), self
-        constrained = by_row(lambda part: part.reshape(*part.shape[:-2], 1, -1), self.constrained)
-        flat = replace(
-            self, constrained=constrained, log_weights=np.zeros((1, 1)), n=self.width * self.n
-        )
+        n = self.width * self.n
+        merged = by_row(lambda part: part.reshape(*part.shape[:-2], 1, -1), self.constrained)
+        flat = replace(self, constrained=merged, log_weights=np.zeros((1, 1)), n=n)
         return self.weights[:, 0], flat
 
     def draw(self, uniforms: Floats) -> Floats:
         return self._draw(uniforms)[0]
 
     def expect(
-        self,
-        f: Integrand,
-        lower: Floats | float = -np.inf,
-        upper: Floats | float = np.inf,
-        breaks: Floats | tuple[float, ...] = (),
+        self, f: Integrand, lower: Limit = -np.inf, upper: Limit = np.inf, breaks: Breaks = ()
     ) -> Floats:
         """Integrates f(inverse(z)) phi(z) over z for each member, so no root finding is needed."""
         weights, flat = self.members()
         # The members' errors partly cancel, so light members may be less exact.
         tolerances = np.repeat(MEMBER_TOLERANCE / np.sqrt(np.maximum(weights, MIN_WEIGHT)), self.n)
         knots = flat.knots()
-        cuts = limits_and_breaks(lower, upper, breaks, self.n)
+        cuts = expectations.limits_and_breaks(lower, upper, breaks, self.n)
         cuts = self._normal_scores(cuts)[0].reshape(len(cuts), -1)
 
         def values(y: Floats, columns: Index) -> Floats:
@@ -110,9 +98,10 @@ class FlowDensity(FlowMembers, MemberMixture):
             breaks = np.concatenate([cuts[2:, columns], knots[:, columns]])
             if scores is INNER and len(knots):
                 scores = INNER[[0, -1]]
-            edges = cut(np.broadcast_to(scores, (len(scores), len(columns))), breaks, *limits)
+            edges = np.broadcast_to(scores, (len(scores), len(columns)))
+            edges = expectations.cut(edges, breaks, *limits)
             return integrate(measure, edges, columns, scale=scale, tolerance=tolerances[columns])
 
         ends = flat._quantiles(INNER[[0, -1]])[:, 0]
-        each = integrate_outward(over, values(ends, np.arange(len(flat))))
+        each = expectations.integrate_outward(over, values(ends, np.arange(len(flat))))
         return weights @ each.reshape(len(weights), -1)

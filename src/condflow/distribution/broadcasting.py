@@ -126,10 +126,8 @@ class RowWise:
         flat = []
         for arg in args:
             by_row = arg.ndim > len(axis) and arg.shape[-1 - len(axis)] == n
-            arg_shape = (*shape[:-1], shape[-1] if by_row or n == 1 else 1, *axis)
-            flat.append(
-                np.broadcast_to(arg, arg_shape).reshape(-1, max(n, 1) if by_row else 1, *axis)
-            )
+            full = (*shape[:-1], shape[-1] if by_row or n == 1 else 1, *axis)
+            flat.append(np.broadcast_to(arg, full).reshape(-1, max(n, 1) if by_row else 1, *axis))
         return flat, shape
 
     def _per_target(self, query: Query, *args: Floats, values: int = 1) -> Floats:

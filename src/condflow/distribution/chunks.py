@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from condflow.distribution.density import N_POINTS, Marginals, Rows, Univariate
+from condflow.numerics.arrays import Index
 from condflow.numerics.parallel import BLOCK, keep_freed_memory, shares, slices, spread
-from condflow.numerics.quadrature import Index
 
 Result = TypeVar("Result")
 
@@ -71,7 +71,8 @@ class Chunks:
         return Chunks(self._marginals, self.n, size, N_POINTS * n_targets)
 
     def _marginals(self, rows: Rows) -> Marginals:
-        return Marginals.of(self.take(rows))
+        density = self.take(rows)
+        return Marginals([density.marginal(j) for j in range(density.n_targets)])
 
     def marginal(self, target: int) -> "Chunks":
         """One target's share of `marginals`."""

@@ -8,11 +8,11 @@ import numpy as np
 from scipy.special import ndtri
 
 from condflow.distribution import expectations, regions
-from condflow.distribution.expectations import Integrand
+from condflow.distribution.expectations import Breaks, Integrand, Limit
 from condflow.distribution.pointwise import BaseDensity, BaseUnivariate, Rows
-from condflow.numerics.arrays import Floats, logsumexp
+from condflow.numerics.arrays import Floats, power
 from condflow.numerics.parallel import BLOCK, cached, slices
-from condflow.numerics.quadrature import Index, sobol_points
+from condflow.numerics.quadrature import sobol_points
 
 N_POINTS = 2048  # Sobol points for each row of a joint density
 JOINT_VALUES = 64  # evaluations per joint row, for sizing blocks; its points are split anyway
@@ -62,14 +62,11 @@ class Univariate(Density, BaseUnivariate):
         return self
 
     def expect(
-        self,
-        f: Integrand,
-        lower: Floats | float = -np.inf,
-        upper: Floats | float = np.inf,
-        breaks: Floats | tuple[float, ...] = (),
+        self, f: Integrand, lower: Limit = -np.inf, upper: Limit = np.inf, breaks: Breaks = ()
     ) -> Floats:
         """E[f(Y, rows); lower < Y <= upper]. f may jump or bend at `breaks`, (B,) or (B, n)."""
-        return expectations.expect(self, f, lower, upper, breaks)
+        cuts = expectations.limits_and_breaks(lower, upper, breaks, len(self))
+        return expectations.expect(self, f, cuts)
 
     def lacks_moment(self, order: float) -> np.ndarray:
         """Whether the left and the right tail are too heavy for this moment: shape (2, n)."""
@@ -147,11 +144,9 @@ class Joint(Density):
     @cached
     def log_densities(self) -> Floats:
         """The log density at the points."""
-        rounded, parts = (
-            self.single_precision(),
-            slices(N_POINTS, BLOCK // (len(self) * self.width)),
-        )
-        return np.concatenate([rounded.logpdf(self.points[part]) for part in parts])
+        single = self.single_precision()
+        parts = slices(N_POINTS, BLOCK // (len(self) * self.width))
+        return np.concatenate([single.logpdf(self.points[part]) for part in parts])
 
     def cov(self) -> Floats:
         """The points' correlations, with the marginals' own variances on the diagonal."""
@@ -175,10 +170,6 @@ class Marginals:
 
     each: list[Univariate]
 
-    @classmethod
-    def of(cls, density: Density) -> "Marginals":
-        return cls([density.marginal(j) for j in range(density.n_targets)])
-
     def marginal(self, target: int) -> Univariate:
         return self.each[target]
 
@@ -191,23 +182,3 @@ class Marginals:
 
     def take(self, rows: Rows) -> "Marginals":
         return Marginals([marginal.take(rows) for marginal in self.each])
-
-
-def power(x: Floats, order: int) -> Floats:
-    return x if order == 1 else x * power(x, order - 1)  # `**` is ten times slower
-
-
-def log_average(log_values: Floats, log_weights: Floats) -> Floats:
-    """The log of the weighted average over axis 1."""
-    if log_values.shape[1] == 1:
-        return log_values[:, 0]
-    return logsumexp(log_values + log_weights, axis=1)
-
-
-def choose_component(weights: Floats, uniforms: Floats) -> Index:
-    """The component that each uniform number (G, n) picks, for weights (K, n) or (K, 1)."""
-    size, n = weights.shape
-    # Adding i to row i's cumulative weights sorts them all, so one binary search serves every row.
-    lifted = (np.minimum(np.cumsum(weights, axis=0), 1.0) + np.arange(n)).T.ravel()
-    found = np.searchsorted(lifted, uniforms + np.arange(n))
-    return np.clip(found - size * np.arange(n), 0, size - 1)

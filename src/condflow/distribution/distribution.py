@@ -217,9 +217,7 @@ class Distribution(RowWise):
         def query(density: Univariate, level: Floats) -> Floats:
             start = density.quantile(side * ndtri(level))
             shortfall = start + side * density.excess(start, side) / (1 - level)
-            return (
-                np.where(level > 0, shortfall, density.mean()) if (level == 0).any() else shortfall
-            )
+            return np.where(level > 0, shortfall, density.mean()) if 0 in level else shortfall
 
         return self._per_target(query, levels, values=PANEL_VALUES)
 
@@ -241,19 +239,15 @@ class Distribution(RowWise):
 
     def hdr(self, coverage: ArrayLike = 0.9) -> Region:
         """The highest-density region: the smallest set that holds this probability."""
-        return self._region(self._per_row(probabilities(coverage, "coverage"), "coverage"), True)
+        return self._region(probabilities(coverage, "coverage"), is_coverage=True)
 
     def region_above(self, log_density: ArrayLike) -> Region:
         """The set of values whose `logpdf` is at least this."""
-        return self._region(
-            self._per_row(numbers(log_density, "log_density"), "log_density"), False
-        )
+        return self._region(numbers(log_density, "log_density"), is_coverage=False)
 
     def _joint_region(self, given: Floats, is_coverage: bool) -> Region:
         def measure(density: Joint, asked: Floats) -> Floats:
-            log_densities = density.log_densities
-            level = regions.joint_level(log_densities, asked[0]) if is_coverage else asked[0]
-            return np.stack([level, regions.joint_size(log_densities, level)], axis=-1)
+            return regions.joint_region(density.log_densities, asked[0], is_coverage)
 
         @cache  # lazy: it takes thousands of points, and `region_above` needs it only for `size`
         def measured() -> Floats:
@@ -263,6 +257,7 @@ class Distribution(RowWise):
         return Region(level, lambda: measured()[1], lambda y: self.logpdf(y) >= level)
 
     def _region(self, given: Floats, is_coverage: bool) -> Region:
+        given = self._per_row(given, "coverage" if is_coverage else "log_density")
         if self.n_targets > 1:
             return self._joint_region(given.copy(), is_coverage)  # a copy, since `size` is lazy
         level, size, found = np.empty(len(self)), np.empty(len(self)), []
@@ -275,9 +270,8 @@ class Distribution(RowWise):
 
         if len(self):
             self._chunks.map(work, PROFILE_VALUES)
-        intervals = np.full(
-            (len(self), max((ends.shape[1] for _, ends in found), default=1), 2), np.nan
-        )
+        most = max((ends.shape[1] for _, ends in found), default=1)
+        intervals = np.full((len(self), most, 2), np.nan)
         for rows, ends in found:
             intervals[rows, : ends.shape[1]] = ends
         slack = GRID_TOLERANCE * self._chunks.first.step if found else 0.0
@@ -293,17 +287,15 @@ class Distribution(RowWise):
 
     def marginal(self, target: int | str) -> Self:
         """The distribution of one target, chosen by its position or its name."""
+        d = self.n_targets
         if target in self.names:
             target = self.names.index(cast(str, target))
-        if (
-            not isinstance(target, int | np.integer)
-            or not -self.n_targets <= target < self.n_targets
-        ):
+        if not isinstance(target, int | np.integer) or target not in range(-d, d):
             raise ValueError(
-                f"There is no target {target!r}. Give a position below {self.n_targets}, "
+                f"There is no target {target!r}. Give a position below {d}, "
                 f"or one of these names: {', '.join(self.names)}."
             )
-        if self.n_targets == 1:
+        if d == 1:
             return self
         return self._over(self._marginals.marginal(target), [self.names[target]])
 

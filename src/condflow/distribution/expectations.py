@@ -9,22 +9,17 @@ from typing import Any
 import numpy as np
 
 from condflow.distribution.pointwise import GRID_TOLERANCE, BaseUnivariate
-from condflow.numerics.arrays import Floats
-from condflow.numerics.quadrature import (
-    NODES,
-    TOLERANCE,
-    Index,
-    Measure,
-    Panels,
-    apply_rule,
-    integrate,
-)
+from condflow.numerics.arrays import Floats, Index
+from condflow.numerics.quadrature import NODES, TOLERANCE, Measure, Panels, apply_rule, integrate
 
 Integrand = Callable[[Floats, Index], Floats]  # of values (G, m), and the row of each column
+Limit = Floats | float
+Breaks = Floats | tuple[float, ...]
 
 # Panel edges, as normal scores. The outer ones serve only where a tail is heavy enough to count:
 # beyond 26 lies less than a millionth of the mean, even for a tail index of 1.05.
 INNER = np.array([-6.0, -4.2, -2.8, -1.7, -0.8, 0.0, 0.8, 1.7, 2.8, 4.2, 6.0])[:, None]
+CENTRAL = INNER[4:7]
 OUTER = np.array([6.0, 8.0, 11.0, 15.0, 20.0, 26.0])[:, None]
 OUTER_MASS = 1e-9  # beyond INNER, on each side
 LARGEST = 1e150  # values are clipped to this, so that their squares stay finite
@@ -41,9 +36,7 @@ def cut(edges: Floats, breaks: Floats, lower: Floats, upper: Floats) -> Floats:
     return np.clip(edges, lower, upper)
 
 
-def limits_and_breaks(
-    lower: Floats | float, upper: Floats | float, breaks: Floats | tuple[float, ...], n: int
-) -> Floats:
+def limits_and_breaks(lower: Limit, upper: Limit, breaks: Breaks, n: int) -> Floats:
     """The limits and then the breaks, in one array of shape (2 + B, n)."""
     cuts = np.empty((2 + len(breaks), n))
     cuts[0], cuts[1] = lower, upper
@@ -142,10 +135,6 @@ def _floor(density: BaseUnivariate, y: Floats) -> Floats:
     return np.where(np.isfinite(y), density.snap(y - density.step * (0.5 - GRID_TOLERANCE)), y)
 
 
-def _atoms(density: BaseUnivariate) -> Floats:
-    return np.reshape(density.atoms, (-1, 1)) + np.zeros(len(density))
-
-
 def _at_nodes(f: Callable[[Floats], Any], y: Floats) -> Floats:
     """A function of values (G, m), or a tuple of such, for values (Q, P, m)."""
     values = np.asarray(f(y.reshape(-1, y.shape[-1])))
@@ -160,7 +149,7 @@ def _sum_short(short: np.ndarray, terms: Floats, long: Panels) -> Panels:
     return Panels(np.where(short, terms.sum(axis=0), long.integral), np.where(short, 0, long.error))
 
 
-def _scaled_to_mass(weights: Floats, values: Floats, mass: Floats) -> Panels:
+def _with_mass(weights: Floats, values: Floats, mass: Floats) -> Panels:
     """Each panel's known mass times its average value. Mass that the nodes missed is an error."""
     found = apply_rule(_by_node(weights)).integral
     middle = values[len(values) // 2]
@@ -170,17 +159,10 @@ def _scaled_to_mass(weights: Floats, values: Floats, mass: Floats) -> Panels:
     return Panels(np.where(mass > 0, integral, 0.0), np.where(mass > 0, error, 0.0))
 
 
-def expect(
-    density: BaseUnivariate,
-    f: Integrand,
-    lower: Floats | float = -np.inf,
-    upper: Floats | float = np.inf,
-    breaks: Floats | tuple[float, ...] = (),
-    of_logpdf: bool = False,
-) -> Floats:
+def expect(density: BaseUnivariate, f: Integrand, cuts: Floats, of_logpdf: bool = False) -> Floats:
     """E[f(Y, rows); lower < Y <= upper], from the density on panels between its quantiles.
 
-    With `of_logpdf`, f gets the log density at Y in place of Y.
+    `cuts` comes from `limits_and_breaks`. With `of_logpdf`, f gets the log density in place of Y.
     """
     layout = _PanelLayout(density)
 
@@ -193,19 +175,18 @@ def expect(
 
     def measure_points(low: Floats, high: Floats, rows: Index) -> Panels:
         subset, (y, lengths) = density.take(rows), layout.points(low, high, rows)
-        log_densities = _at_nodes(subset.logpdf, y)
-        weights = np.exp(log_densities) * lengths
-        values = values_at(log_densities if of_logpdf else y, weights, rows)
-        return _scaled_to_mass(weights, values, subset.mass(low, subset.below(high)))
+        log_p = _at_nodes(subset.logpdf, y)
+        weights = np.exp(log_p) * lengths
+        values = values_at(log_p if of_logpdf else y, weights, rows)
+        return _with_mass(weights, values, subset.mass(low, subset.below(high)))
 
     def measure_cells(low: Floats, high: Floats, rows: Index) -> Panels:
         subset, (cells, weights, short) = density.take(rows), layout.cells(low, high, rows)
         cdf, sf = _at_nodes(subset.tails, cells)
         weights[1:] *= np.where(cdf[1:] < 0.5, np.diff(cdf, axis=0), -np.diff(sf, axis=0))
         values = values_at(_at_nodes(subset.logpdf, cells) if of_logpdf else cells, weights, rows)
-        return _sum_short(
-            short, weights * values, _scaled_to_mass(weights, values, subset.mass(low, high))
-        )
+        long = _with_mass(weights, values, subset.mass(low, high))
+        return _sum_short(short, weights * values, long)
 
     def over(scores: Floats, rows: Index, scale: Floats) -> tuple[Floats, Floats]:
         measure = measure_cells if density.step else measure_points
@@ -215,8 +196,8 @@ def expect(
             edges = np.maximum(edges, body[-1]) if scores[0] > 0 else np.minimum(edges, body[0])
         return layout.integrate(measure, edges, rows, scale=scale, tolerance=CHECKED_TOLERANCE)
 
-    atoms = _atoms(density)
-    cuts = np.concatenate([limits_and_breaks(lower, upper, breaks, len(density)), atoms])
+    atoms = density.atoms_by_row()
+    cuts = np.concatenate([cuts, atoms])
     total = integrate_outward(over, at(layout.body[[0, -1]]))
     if len(atoms):
         masses = np.exp(density.logpdf(atoms)) * ((cuts[0] < atoms) & (atoms <= cuts[1]))
@@ -226,13 +207,10 @@ def expect(
 
 def entropy(density: BaseUnivariate) -> Floats:
     # Subtracting a typical log density keeps the relative tolerance independent of the units.
-    level = density.logpdf(
-        density.snap(density.rough_quantile(INNER[np.abs(INNER[:, 0]) < 1]))
-    ).max(axis=0)
+    level = density.logpdf(density.snap(density.rough_quantile(CENTRAL))).max(axis=0)
     level = np.where(np.isfinite(level), level, 0.0) + 1
-    return (
-        expect(density, lambda log_density, rows: level[rows] - log_density, of_logpdf=True) - level
-    )
+    cuts = limits_and_breaks(-np.inf, np.inf, (), len(density))
+    return expect(density, lambda log_p, rows: level[rows] - log_p, cuts, of_logpdf=True) - level
 
 
 def crps(density: BaseUnivariate, observed: Floats) -> Floats:
@@ -255,8 +233,6 @@ def crps(density: BaseUnivariate, observed: Floats) -> Floats:
             return _sum_short(short[0], terms, apply_rule(_by_node(terms)))
         return apply_rule(terms)
 
-    cuts = np.concatenate(
-        [limits_and_breaks(-np.inf, np.inf, near[None], len(density)), _atoms(density)]
-    )
+    cuts = limits_and_breaks(-np.inf, np.inf, np.vstack([near, density.atoms_by_row()]), len(near))
     edges = layout.edges(INNER, layout.rows, cuts)
     return rest + layout.integrate(measure, edges, layout.rows)[0]

@@ -9,8 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from condflow.numerics.arrays import Floats
-from condflow.numerics.quadrature import Index
+from condflow.numerics.arrays import Floats, Index
 
 Rows = Index | slice
 
@@ -67,6 +66,9 @@ class BaseUnivariate(BaseDensity):
         if self.step:
             return np.where(self.has_mass(y), y - self.step / 2, y)
         return np.nextafter(y, -np.inf) if self.atoms else y
+
+    def atoms_by_row(self) -> Floats:
+        return np.reshape(self.atoms, (-1, 1)) + np.zeros(len(self))
 
     def has_mass(self, y: Floats) -> np.ndarray:
         if self.step:

@@ -8,17 +8,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from condflow.distribution.chunks import Chunks
-from condflow.distribution.density import (
-    JOINT_VALUES,
-    Density,
-    Joint,
-    Rows,
-    Univariate,
-    choose_component,
-)
+from condflow.distribution.density import JOINT_VALUES, Density, Joint, Rows, Univariate
 from condflow.distribution.expectations import PANEL_VALUES
-from condflow.numerics.arrays import Floats, logsumexp, normal_logpdf
-from condflow.numerics.quadrature import Index
+from condflow.numerics.arrays import Floats, Index, categorical, logsumexp, normal_logpdf
 from condflow.numerics.quantile_search import invert
 
 EPSILON = 1e-16  # keeps a uniform number off 0 and 1, whose quantiles are infinite
@@ -28,12 +20,10 @@ SEARCH_ERROR = 1e-9  # in steps: a quantile this little above a grid value is th
 class _Population(Density):
     """The rows in `chunks`, with positive weights that sum to 1, as n equal distributions."""
 
+    width = 1  # `chunks` already splits the work into blocks
+
     def __init__(self, chunks: Chunks, weights: Floats, n_targets: int, n: int = 1) -> None:
         self.chunks, self.weights, self.n_targets, self.n = chunks, weights, n_targets, n
-
-    @property
-    def width(self) -> int:
-        return 1  # `chunks` already splits the work into blocks
 
     def __len__(self) -> int:
         return self.n
@@ -68,7 +58,7 @@ class _Population(Density):
     def draw(self, uniforms: Floats) -> Floats:
         """The last uniform number picks a row. Rescaled, it then picks a component of that row."""
         flat = uniforms.reshape(-1, uniforms.shape[-1]).copy()
-        rows = choose_component(self.weights[:, None], flat[:, -1:])[:, 0]
+        rows = categorical(self.weights[:, None], flat[:, -1:])[:, 0]
         left = (np.cumsum(self.weights)[rows] - flat[:, -1]) / self.weights[rows]
         flat[:, -1] = np.clip(left, EPSILON, 1 - EPSILON)
         shape = () if self.n_targets == 1 else (self.n_targets,)
@@ -116,10 +106,8 @@ class Pooled(_Population, Univariate):
         goal = z.reshape(-1, 1)
 
         def extremes(block: Univariate, rows: slice) -> Floats:
-            quantiles = block.quantile(goal)
-            return np.stack(
-                [quantiles.min(axis=1), quantiles.max(axis=1), quantiles @ self.weights[rows]]
-            )
+            by_row = block.quantile(goal)
+            return np.stack([by_row.min(axis=1), by_row.max(axis=1), by_row @ self.weights[rows]])
 
         def combine(parts: list[Floats]) -> Floats:
             low, high, average = np.swapaxes(parts, 0, 1)

@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike
 
 from condflow.distribution.expectations import LARGEST
 from condflow.distribution.pointwise import BaseDensity, BaseUnivariate
-from condflow.numerics.arrays import Floats
-from condflow.numerics.quadrature import Index
+from condflow.numerics.arrays import Floats, Index
 
 Z_99 = 2.33  # the normal score of the 99th percentile
 _HALF = np.concatenate([np.arange(1, 9) / 4, [Z_99, 2.7, 3.2, 4.0, 5.0, 6.5, 8.0]])
@@ -78,7 +77,7 @@ class Profile:
     def __init__(self, density: BaseUnivariate, *, binned: bool = True) -> None:
         """If `binned`, an atom competes with densities as its bar in a histogram would."""
         self.density = density
-        self.y = self.log_densities = self.cdf = np.empty((0, len(density)))
+        self.y = self.log_p = self.cdf = np.empty((0, len(density)))
         body = np.clip(density.quantile(SCORES), -LARGEST, LARGEST)
         bin_width = np.ptp(body[np.abs(SCORES[:, 0]) == Z_99], axis=0) / 100  # of the central 98%
         self.atom_log_gain = -np.log(np.maximum(bin_width, 1e-30)) * binned
@@ -87,25 +86,23 @@ class Profile:
 
         self.support = density.quantile(np.array([[-np.inf], [np.inf]]))
         ends = np.clip(self.support, -HUGE, HUGE)
-        jumps = np.concatenate([ends, np.reshape(density.atoms, (-1, 1)) + np.zeros(len(density))])
-        self._add(
-            np.concatenate([np.nextafter(jumps, -np.inf), jumps, np.nextafter(jumps, np.inf)])
-        )
+        jumps = np.concatenate([ends, density.atoms_by_row()])
+        self._add(np.vstack([np.nextafter(jumps, -np.inf), jumps, np.nextafter(jumps, np.inf)]))
         self._refine()
         self._add(self._peaks())
         reach = BEYOND * (body[-1] - body[0] + density.step)
         self._add(np.concatenate([body[0] - reach, body[-1] + reach]))
 
-    def _log_density(self, y: Floats, density: BaseUnivariate) -> Floats:
+    def _logpdf_at(self, y: Floats, density: BaseUnivariate) -> Floats:
         return np.fmax(density.logpdf(density.snap(y)), LOWEST)
 
     def _add(self, y: Floats) -> None:
         y = self.density.snap(y)
-        added = np.stack([y, self._log_density(y, self.density), self.density.tails(y)[0]])
+        added = np.stack([y, self._logpdf_at(y, self.density), self.density.tails(y)[0]])
         added[1] += self.atom_log_gain * np.isin(y, self.density.atoms)
-        table = np.concatenate([[self.y, self.log_densities, self.cdf], added], axis=1)
+        table = np.concatenate([[self.y, self.log_p, self.cdf], added], axis=1)
         order = np.argsort(table[:1], axis=1, kind="stable")
-        self.y, self.log_densities, self.cdf = np.take_along_axis(table, order, axis=1)
+        self.y, self.log_p, self.cdf = np.take_along_axis(table, order, axis=1)
 
     def _apart(self, low: Floats, high: Floats) -> np.ndarray:
         """Whether any value lies between two points."""
@@ -117,28 +114,22 @@ class Profile:
         Given a level, it prefers those near it, where a small rise or fall changes the region.
         """
         for _ in range(ROUNDS):
-            low, high, pdf = self.y[:-1], self.y[1:], np.exp(self.log_densities)
+            low, high, pdf = self.y[:-1], self.y[1:], np.exp(self.log_p)
             mass, length = np.diff(self.cdf, axis=0), (high - low) / (self.density.step or 1)
             mismatch = np.abs((pdf[:-1] + pdf[1:]) / 2 * length - mass)
             if level is not None:
                 distance = np.abs(np.log(mass / length) - level)
-                mismatch = (np.minimum(mismatch, mass) + MASS_WEIGHT * mass) / (
-                    MIN_DISTANCE + distance
-                )
+                mismatch = np.minimum(mismatch, mass) + MASS_WEIGHT * mass
+                mismatch /= MIN_DISTANCE + distance
             mismatch = np.where(self._apart(low, high) & (mass > NEGLIGIBLE_MASS), mismatch, -1)
             worst = np.argpartition(mismatch, -SPLITS, axis=0)[-SPLITS:]
             self._add(_pick(low, worst) / 2 + _pick(high, worst) / 2)
 
     def _peaks(self) -> Floats:
         """The locations of the highest few local maxima, each refined on shrinking grids."""
-        y, log_densities = (
-            self.y,
-            np.where(np.isin(self.y, self.density.atoms), LOWEST, self.log_densities),
-        )
-        top = (log_densities[1:-1] > log_densities[:-2]) & (
-            log_densities[1:-1] >= log_densities[2:]
-        )
-        ranked = np.argpartition(np.where(top, log_densities[1:-1], -np.inf), -PEAKS, axis=0)
+        y, log_p = self.y, np.where(np.isin(self.y, self.density.atoms), LOWEST, self.log_p)
+        top = (log_p[1:-1] > log_p[:-2]) & (log_p[1:-1] >= log_p[2:])
+        ranked = np.argpartition(np.where(top, log_p[1:-1], -np.inf), -PEAKS, axis=0)
         best = _pick(y[1:-1], ranked[-PEAKS:])
         # Points may repeat, so the neighbours are the nearest ones that differ.
         gaps = y[:, None] - best
@@ -147,10 +138,8 @@ class Profile:
         left, right = (np.where(reach < 1e200, reach, 0.0) for reach in (left, right))
         for _ in range(ZOOMS):
             tried = best + ZOOM * np.where(ZOOM < 0, left, right)
-            found = self._log_density(tried.reshape(-1, y.shape[1]), self.density).reshape(
-                tried.shape
-            )
-            index = found.argmax(axis=0)
+            found = self._logpdf_at(tried.reshape(-1, y.shape[1]), self.density)
+            index = found.reshape(tried.shape).argmax(axis=0)
             best, side = _pick(tried, index[None])[0], ZOOM[index, 0, 0]
             left, right = np.where(side > 0, right, left) / 3, np.where(side < 0, left, right) / 3
         return best
@@ -162,7 +151,7 @@ class Profile:
             return inside
 
         def excess(y: Floats, level: Floats, rows: Index) -> Floats:
-            gap = self._log_density(y[None], density.take(rows))[0] - level
+            gap = self._logpdf_at(y[None], density.take(rows))[0] - level
             return np.where(gap == 0, 1 / HUGE, np.arcsinh(gap))  # at the level is inside
 
         found = _find_root(
@@ -180,9 +169,7 @@ class Profile:
 
     def _ends(self, level: Floats, rows: Index) -> tuple[Floats, Index]:
         """The intervals (2, k) above each row's level, and the place in `rows` of each."""
-        above = np.pad(
-            self.log_densities[:, rows] >= np.maximum(level, LOWEST / 2), [(1, 1), (0, 0)]
-        )
+        above = np.pad(self.log_p[:, rows] >= np.maximum(level, LOWEST / 2), [(1, 1), (0, 0)])
         owners, gaps = np.nonzero((above[1:] != above[:-1]).T)
         entering, last = np.arange(len(gaps)) % 2 == 0, len(self.y) - 1
         inside = self.y[gaps - ~entering, rows[owners]]
@@ -195,17 +182,13 @@ class Profile:
 
         Ranking the gaps between points by their lower end gives one, by their higher end the other.
         """
-        log_densities = np.sort([self.log_densities[:-1].T, self.log_densities[1:].T], axis=0)
-        order = np.argsort(-log_densities)
+        log_p = np.sort([self.log_p[:-1].T, self.log_p[1:].T], axis=0)
+        order = np.argsort(-log_p)
         held = np.cumsum(np.take_along_axis(np.diff(self.cdf.T)[None], order, -1), axis=-1)
         last = (held[..., :-1] < coverage[:, None]).sum(axis=-1, keepdims=True)
-        low, high = np.take_along_axis(log_densities, np.take_along_axis(order, last, -1), -1)[
-            ..., 0
-        ]
-        counted = (
-            (self.span[0] <= self.y) & (self.y <= self.span[1]) & (self.log_densities > LOWEST)
-        )
-        floor = np.where(counted, self.log_densities, np.inf).min(axis=0)
+        low, high = np.take_along_axis(log_p, np.take_along_axis(order, last, -1), -1)[..., 0]
+        counted = (self.span[0] <= self.y) & (self.y <= self.span[1]) & (self.log_p > LOWEST)
+        floor = np.where(counted, self.log_p, np.inf).min(axis=0)
         return np.maximum(low, floor - 1), np.maximum(high, floor) + 1e-6
 
     def covering(self, coverage: Floats) -> tuple[Floats, Floats]:
@@ -230,10 +213,8 @@ class Profile:
     def _lowest(self, level: Floats, intervals: Floats) -> Floats:
         """The log mass of the least likely cell in each region: at an end, or in a valley."""
         ends = intervals.reshape(len(level), -1).T
-        log_densities = np.concatenate(
-            [self.log_densities, self._log_density(np.nan_to_num(ends), self.density)]
-        )
-        lowest = np.where(log_densities >= level, log_densities, np.inf).min(axis=0)
+        log_p = np.concatenate([self.log_p, self._logpdf_at(np.nan_to_num(ends), self.density)])
+        lowest = np.where(log_p >= level, log_p, np.inf).min(axis=0)
         return np.where(np.isfinite(level) & np.isfinite(lowest), lowest - ROUNDING, level)
 
     def above(self, level: Floats) -> tuple[Floats, Floats]:
@@ -255,21 +236,20 @@ class Profile:
 
 def mode(density: BaseUnivariate) -> Floats:
     profile = Profile(density)
-    return _pick(profile.y, profile.log_densities.argmax(axis=0)[None])[0]
+    return _pick(profile.y, profile.log_p.argmax(axis=0)[None])[0]
 
 
-def joint_level(log_densities: Floats, coverage: Floats) -> Floats:
-    """The level that this share of the points, with these log densities (S, n), reach."""
-    place = np.minimum(
-        ((1 - coverage) * len(log_densities)).astype(np.intp), len(log_densities) - 1
-    )
-    return np.where(coverage < 1, _pick(np.sort(log_densities, axis=0), place[None])[0], -np.inf)
+def joint_region(log_p: Floats, given: Floats, is_coverage: bool) -> Floats:
+    """Levels and volumes (n, 2) of regions, from log densities (S, n) at equally likely points.
 
-
-def joint_size(log_densities: Floats, level: Floats) -> Floats:
-    """The region's volume, by importance sampling from the density's points."""
-    size = np.where(log_densities >= level, np.exp(-log_densities), 0.0).mean(axis=0)
-    return np.where(level > -np.inf, size, np.inf)
+    `given` is the level or the coverage. The volume comes from importance sampling.
+    """
+    level = given
+    if is_coverage:
+        place = np.minimum(((1 - given) * len(log_p)).astype(np.intp), len(log_p) - 1)
+        level = np.where(given < 1, _pick(np.sort(log_p, axis=0), place[None])[0], -np.inf)
+    size = np.where(log_p >= level, np.exp(-log_p), 0.0).mean(axis=0)
+    return np.stack([level, np.where(level > -np.inf, size, np.inf)], axis=-1)
 
 
 def joint_mode(density: BaseDensity, points: Floats, log_densities: Floats) -> Floats:

@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from sklearn import get_config
 from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, KFold, check_cv
@@ -21,7 +21,7 @@ from condflow.estimators.base import DensityEstimator, predict_dist
 from condflow.estimators.baselines import LinearBaseline, NoFeaturesBaseline
 from condflow.evaluation.estimates import Estimate, aligned, estimate
 from condflow.evaluation.scores import inside, read_targets
-from condflow.numerics.arrays import Floats
+from condflow.numerics.arrays import Floats, Index
 from condflow.targets.target import Target, TargetSpace
 
 METRICS = ("nll", "crps", "coverage", "width")
@@ -237,21 +237,18 @@ def _scores_of(dist: Distribution, y: Floats, level: float) -> Floats:
     return np.array([score.reshape(len(y), -1).mean(axis=1) for score in scores])
 
 
-def _estimates(
-    rows: Floats, weights: Floats, groups: NDArray[np.intp] | None
-) -> dict[str, Estimate]:
-    return {
-        metric: estimate(row, weights, groups) for metric, row in zip(METRICS, rows, strict=False)
-    }
+def _estimates(rows: Floats, weights: Floats, groups: Index | None) -> dict[str, Estimate]:
+    return {name: estimate(row, weights, groups) for name, row in zip(METRICS, rows, strict=False)}
 
 
 def tabulate(
     rows: dict[str, Floats],
     weights: Floats,
-    groups: NDArray[np.intp] | None,
+    groups: Index | None,
     level: float,
     seconds: dict[str, float],
 ) -> Comparison:
+    """Ranks the models, from each one's `row_scores`."""
     scores = {name: _estimates(each, weights, groups) for name, each in rows.items()}
     order = sorted(scores, key=lambda name: (scores[name]["nll"].mean, scores[name]["crps"].mean))
     with np.errstate(invalid="ignore"):

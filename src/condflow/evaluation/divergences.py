@@ -9,7 +9,7 @@ from condflow.distribution.distribution import Distribution
 from condflow.numerics.arrays import Floats
 from condflow.numerics.parallel import slices
 
-_ROWS = 128  # whose densities are held at once
+_ROWS = 128  # rows whose densities are in memory at once
 
 
 def kl_divergence(p: Distribution, q: Distribution) -> Floats:
@@ -53,7 +53,7 @@ def _expect(f: Callable[..., Floats], densities: list[Density]) -> Floats:
         rows = positions.astype(np.intp)
         logs = [density.take(rows).logpdf(y) for density in densities]
         values = np.where(logs[0] > -np.inf, f(y, *logs), 0.0)
-        # Quadrature cannot add up infinities, so they are noted on the side.
+        # Quadrature cannot add up infinities, so the rows that have one are flagged.
         infinite[rows[np.isposinf(values).any(axis=0)]] = True
         return np.where(np.isfinite(values), values, 0.0)
 
@@ -72,12 +72,12 @@ def _over_log_ratio(p: Distribution, q: Distribution, term: Callable[[Floats], F
     marginals = [[dist._chunks.first.marginal(j) for dist in (p, q)] for j in range(p.n_targets)]
 
     def f(y: Floats, log_p: Floats, log_q: Floats) -> Floats:
-        # Beside a mass, a density counts for nothing, and the other way round.
+        # Where p has a mass and q a density, or the reverse, the ratio p / q is infinite.
         unlike = np.zeros(log_p.shape, dtype=bool)
-        for j, (own, other) in enumerate(marginals):
+        for j, (p_marginal, q_marginal) in enumerate(marginals):
             values = y if y.ndim == 2 else y[..., j]
-            massive = own.has_mass(values)
-            unlike |= np.where(massive, ~other.has_mass(values), bool(other.step))
+            on_mass = p_marginal.has_mass(values)
+            unlike |= np.where(on_mass, ~q_marginal.has_mass(values), bool(q_marginal.step))
         return term(np.where(unlike, np.inf, log_p - log_q))
 
     return expect_log_densities(f, p, q)

@@ -27,13 +27,12 @@ def estimate(values: Floats, weights: Floats, groups: NDArray[np.intp] | None = 
     values, shares = values[counted], weights[counted] / weights.sum()
     with np.errstate(invalid="ignore", over="ignore"):
         mean = float(shares @ values)
-        pulls = shares * (values - mean)
+        deviations = shares * (values - mean)
         if groups is not None:
-            pulls = np.bincount(np.unique(groups[counted], return_inverse=True)[1], pulls)
-        units = len(pulls)
-        return Estimate(
-            mean, math.sqrt(pulls @ pulls * units / (units - 1)) if units > 1 else math.nan
-        )
+            deviations = np.bincount(np.unique(groups[counted], return_inverse=True)[1], deviations)
+        units = len(deviations)
+        variance = deviations @ deviations * units / (units - 1) if units > 1 else math.nan
+    return Estimate(mean, math.sqrt(variance))
 
 
 def aligned(rows: list[list[str]]) -> str:

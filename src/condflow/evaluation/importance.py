@@ -7,7 +7,6 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from condflow.distribution.distribution import Distribution
 from condflow.estimators.base import predict_dist
 from condflow.evaluation.estimates import Estimate, aligned, estimate
 from condflow.evaluation.scores import pinball, read_targets
@@ -77,24 +76,28 @@ def permutation_importance(
         table = np.asarray(X, dtype=object if isinstance(X, list) else None)[rows]
         names = tuple(f"x{j}" for j in range(table.shape[1]))
 
-    def anatomy(rows: Any) -> tuple[Floats, Floats, Floats]:
-        return _anatomy(predict_dist(model, nw.to_native(rows, pass_through=True)), y)
+    def predict(rows: Any) -> tuple[Floats, Floats, Floats]:
+        """The centre (n, d), the quantiles (levels, n, d), and the log density of y."""
+        dist = predict_dist(model, nw.to_native(rows, pass_through=True))
+        levels = _LEVELS[..., 0] if dist.n_targets == 1 else _LEVELS
+        quantiles = dist.ppf(levels).reshape(len(levels), len(y), -1)
+        return np.tensordot(_SHARES, quantiles, 1), quantiles, dist.logpdf(y)
 
     def loss(quantiles: Floats) -> Floats:
         return np.tensordot(_SHARES, pinball(y.reshape(len(y), -1) - quantiles, _LEVELS), 1)
 
-    center, quantiles, log_density = anatomy(table)
+    center, quantiles, log_density = predict(table)
     base = loss(quantiles)
     unit = np.maximum(np.average(base, axis=0, weights=weights), np.finfo(float).tiny)
-    # A value that the model rules out is ruled out whatever is shuffled.
+    # Outcomes outside the support have no finite log density to compare.
     possible = np.isfinite(log_density)
     orders = [rng.permutation(len(y)) for _ in range(n_repeats)]
     results = []
     for column in range(len(names)):
         rises = np.zeros((3, len(y)))
         for order in orders:
-            new_center, new, new_density = anatomy(_shuffled(table, column, order))
-            # Neither part moves a quantile further than both do, so one on a mass stays there.
+            new_center, new, new_density = predict(_shuffled(table, column, order))
+            # Clipped between the old and the new quantile, so one that sits on an atom stays.
             reach, shift = np.sort([quantiles, new], axis=0), new_center - center
             for part, moved in enumerate([quantiles + shift, new - shift]):
                 rises[part] += ((loss(moved.clip(*reach)) - base) / unit).mean(axis=1)
@@ -102,13 +105,6 @@ def permutation_importance(
         results.append([estimate(rise / n_repeats, weights) for rise in rises])
     means, errors = np.array(results).T
     return Importance(names, *means, *errors)
-
-
-def _anatomy(dist: Distribution, y: Floats) -> tuple[Floats, Floats, Floats]:
-    """The centre (n, d), the quantiles (levels, n, d), and the log density of y."""
-    levels = _LEVELS[..., 0] if dist.n_targets == 1 else _LEVELS
-    quantiles = dist.ppf(levels).reshape(len(levels), len(y), -1)
-    return np.tensordot(_SHARES, quantiles, 1), quantiles, dist.logpdf(y)
 
 
 def _shuffled(table: Any, column: int, order: NDArray[np.intp]) -> Any:

@@ -62,9 +62,8 @@ def energy_score(
     rng, scores = np.random.default_rng(random_state), np.empty(len(y))
     for rows in slices(len(y), _DRAWS_AT_ONCE // n_samples):
         draws = dist[rows].sample(n_samples, random_state=rng)
-        miss, spread = (
-            np.linalg.norm(draws - to, axis=-1) for to in (y[rows], np.roll(draws, 1, 0))
-        )
+        miss = np.linalg.norm(draws - y[rows], axis=-1)
+        spread = np.linalg.norm(draws - np.roll(draws, 1, 0), axis=-1)
         scores[rows] = (miss - spread / 2).mean(axis=0)
     return _mean(scores, weights, per_row)
 
@@ -150,7 +149,7 @@ class _Scorer:
         return True
 
     def get_metadata_routing(self) -> MetadataRequest:
-        """And this, where its metadata routing is enabled."""
+        """scikit-learn asks for this instead when its metadata routing is enabled."""
         request = MetadataRequest(owner=type(self).__name__)
         request.score.add_request(param="sample_weight", alias=True)
         # For another loss, scikit-learn then refuses censored rows.

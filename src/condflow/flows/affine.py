@@ -15,14 +15,19 @@ MAX_LOG_SCALE = 15.0
 
 class Parameters(NamedTuple):
     location: Array
-    gain: Array
+    gain: Array  # 1 / scale
     log_det: Array
 
 
 @stored("Affine")
 @dataclass(frozen=True)
 class Affine(Flow):
-    """z = (y - location) / scale. In this form the location stays put while the scale shrinks."""
+    """z = (y - location) / scale, for each target.
+
+    Alone, it makes the network a Gaussian regression with a learned variance (Nix and Weigend,
+    1994, "Estimating the mean and variance of the target probability distribution"). Unlike in
+    z = a y + b, the location does not have to move when the scale shrinks.
+    """
 
     elementwise = True
 
@@ -39,7 +44,7 @@ class Affine(Flow):
         return Parameters(location, xp.exp(log_gain), total(log_gain))
 
     def forward(self, params: Parameters, y: Array) -> tuple[Array, Array]:
-        # The gain sets the precision, which may be single once the location is out of the way.
+        # Subtract at full precision, and only then round to the gain's, which may be single.
         offset = (y - params.location).astype(params.gain.dtype, copy=False)
         return offset * params.gain, params.log_det
 

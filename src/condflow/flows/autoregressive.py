@@ -1,4 +1,4 @@
-"""Each target's own flows, steered by the targets before it."""
+"""Flows for each target, conditioned on the targets before it."""
 
 import math
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from condflow.numerics.arrays import Array, Floats, namespace, strictly_lower
 from condflow.numerics.primitives import split
 from condflow.persistence.registry import stored
 
-REACH = 5.0  # earlier targets steer less and less beyond this, which keeps the moments finite
+SATURATION = 5.0  # the conditioner's inputs level off here, which keeps the moments finite
 
 
 class Parameters(NamedTuple):
@@ -29,10 +29,12 @@ class Parameters(NamedTuple):
 @stored("Autoregressive")
 @dataclass(frozen=True)
 class Autoregressive(Flow):
-    """Carries each target through `flows`, whose parameters also depend on the earlier targets.
+    """z_j = f(r_j; raw_j + g_j(y_1, ..., y_j-1)), where f is the chain of `flows`.
 
-    The dependence is a linear regression on their residuals, whose slopes vary by row, plus a
-    small network that reads their values and a summary of the row.
+    r = (I + L) (y - centre) is the residual of a linear regression on the earlier targets, whose
+    slopes L vary by row. The conditioner g_j is a network of `hidden` units a layer, which also
+    reads a summary of the row. After Papamakarios, Pavlakou and Murray (2017), "Masked
+    Autoregressive Flow for Density Estimation", https://arxiv.org/abs/1705.07057.
     """
 
     flows: tuple[Flow, ...] = (Affine(), Tail(), Spline())
@@ -81,7 +83,7 @@ class Autoregressive(Flow):
 
     def constrain(self, raw: Array, shared: Array, d: int, position: int) -> Parameters:
         xp = namespace(raw)
-        centre, lower, context, own = split(raw, self._raw_sizes(d))
+        centre, lower, context, inner = split(raw, self._raw_sizes(d))
         shapes = self._weight_shapes(d)
         pieces = split(shared, [math.prod(shape) for shape in shapes])
         first, *others = (
@@ -93,23 +95,23 @@ class Autoregressive(Flow):
             centre,
             strictly_lower(lower, d),
             context,
-            own.reshape(self._inner.n_raw, d, *raw.shape[1:]),
+            inner.reshape(self._inner.n_raw, d, *raw.shape[1:]),
             (first * earlier, *others),
         )
 
-    def _steering(self, params: Parameters, y: Array, which: slice) -> Array:
+    def _conditioner(self, params: Parameters, y: Array, which: slice) -> Array:
         """What the earlier targets add to the raw parameters of `which` of the later ones."""
         xp = namespace(y, params.raw)
         first, bias, second, last = (weight[which] for weight in params.weights)
         _, n_values, n_members, n = y.shape
         # As (..., M, units, G n), so that one product serves all of a model's values.
-        seen = xp.moveaxis(REACH * xp.tanh(y[:-1] / REACH), -2, 0)
+        seen = xp.moveaxis(SATURATION * xp.tanh(y[:-1] / SATURATION), -2, 0)
         hidden = first @ seen.reshape(n_members, len(y) - 1, n_values * n).astype(first.dtype)
         hidden = hidden.reshape(*hidden.shape[:-1], n_values, n)
         hidden += bias[..., None] + xp.moveaxis(params.context, -2, 0)
         hidden = xp.maximum(hidden, 0.0).reshape(*hidden.shape[:-2], n_values * n)
-        steering = (last @ xp.maximum(second @ hidden, 0.0)).astype(y.dtype, copy=False)
-        return steering.reshape(*steering.shape[:-1], n_values, n).transpose(2, 0, 3, 1, 4)
+        offsets = (last @ xp.maximum(second @ hidden, 0.0)).astype(y.dtype, copy=False)
+        return offsets.reshape(*offsets.shape[:-1], n_values, n).transpose(2, 0, 3, 1, 4)
 
     def _constrain_inner(self, raw: Array) -> tuple[Any, ...]:
         return self._inner.constrain(raw, raw[:0])
@@ -118,8 +120,8 @@ class Autoregressive(Flow):
         xp = namespace(y, params.raw)
         residual = y - params.centre
         residual = residual + (params.lower * residual).sum(axis=1)
-        steering = self._steering(params, xp.broadcast_to(y, residual.shape), slice(None))
-        raw = params.raw + xp.pad(steering, [(0, 0), (1, 0), (0, 0), (0, 0), (0, 0)])
+        offsets = self._conditioner(params, xp.broadcast_to(y, residual.shape), slice(None))
+        raw = params.raw + xp.pad(offsets, [(0, 0), (1, 0), (0, 0), (0, 0), (0, 0)])
         z, log_det = self._inner.forward(self._constrain_inner(raw), residual[None, None])
         return z[0, 0], log_det[0].sum(axis=0)
 
@@ -130,8 +132,8 @@ class Autoregressive(Flow):
             raw = params.raw[:, target]
             if target:
                 y = params.centre + residual
-                raw = raw + self._steering(params, y, slice(target - 1, target))[:, 0]
-            own = self._inner.inverse(self._constrain_inner(raw), z[target][None, None])[0, 0]
-            own = own - (params.lower[target] * residual).sum(axis=0)
-            residual = xp.where(np.arange(len(z)).reshape(-1, 1, 1, 1) == target, own, residual)
+                raw = raw + self._conditioner(params, y, slice(target - 1, target))[:, 0]
+            r = self._inner.inverse(self._constrain_inner(raw), z[target][None, None])[0, 0]
+            r = r - (params.lower[target] * residual).sum(axis=0)
+            residual = xp.where(np.arange(len(z)).reshape(-1, 1, 1, 1) == target, r, residual)
         return params.centre + residual

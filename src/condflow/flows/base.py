@@ -51,7 +51,7 @@ class Flow(ABC):
         return None
 
     def for_base(self, deviation: float) -> Self:
-        """The flow that keeps this one's promises over a base with that standard deviation."""
+        """This flow, adjusted so that its limit on tail weight holds over a wider base."""
         return self
 
     @abstractmethod
@@ -59,7 +59,7 @@ class Flow(ABC):
         """Parameters for which the map is invertible, as a named tuple."""
 
     def piece(self, params: Any, z: Array) -> Any:
-        """Parameters that serve as far around the image z as the map is smooth."""
+        """The parameters of only the smooth piece that holds the image z, if that is faster."""
         return params
 
     @abstractmethod
@@ -101,6 +101,6 @@ def register_flow(name: str) -> Callable[[Class], Class]:
 
 
 def stagger(position: int, size: int, like: Array) -> Array:
-    """Fixed offsets in (-1, 1), different for each layer, so that equal flows learn apart."""
+    """Fixed offsets in (-1, 1) that differ by layer, to break the symmetry of equal flows."""
     turns = (position + 1) * GOLDEN_RATIO * np.sqrt(np.arange(1, size + 1)) % 1
     return (2 * turns - 1).astype(like.dtype).reshape(size, *[1] * (like.ndim - 1))

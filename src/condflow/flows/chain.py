@@ -37,7 +37,7 @@ class Chain:
 
     @property
     def slots(self) -> Slots:
-        """Those of the first flow that has any."""
+        """Where the raw locations and log scales are, in the first flow that has any."""
         offset = 0
         for flow in self.flows:
             if slots := flow.slots(self.n_targets):
@@ -51,42 +51,42 @@ class Chain:
         raws = split(raw[:, None], [flow.n_raw(d) for flow in self.flows])
         shareds = split(shared, [flow.n_shared(d) for flow in self.flows])
         params = []
-        for position, (flow, *own) in enumerate(zip(self.flows, raws, shareds, strict=True)):
+        for position, (flow, *parts) in enumerate(zip(self.flows, raws, shareds, strict=True)):
             if exact and not flow.survives_rounding:
-                own = [part.astype(float) for part in own]
-            params.append(flow.constrain(own[0], own[1], d, position))
+                parts = [part.astype(float) for part in parts]
+            params.append(flow.constrain(parts[0], parts[1], d, position))
         return tuple(params)
 
     def forward(self, params: tuple[Any, ...], y: Array) -> tuple[Array, Array]:
         log_det = 0.0
-        for flow, own in zip(self.flows, params, strict=True):
-            y, step = flow.forward(own, y)
+        for flow, flow_params in zip(self.flows, params, strict=True):
+            y, step = flow.forward(flow_params, y)
             log_det = log_det + step
         return y, namespace(y).broadcast_to(log_det, y.shape[1:])
 
     def inverse(self, params: tuple[Any, ...], z: Array, one_piece: bool = False) -> Array:
-        """With `one_piece`, no knot lies among the G values, which spares most of the search."""
-        for flow, own in zip(reversed(self.flows), reversed(params), strict=True):
+        """`one_piece` promises that no knot lies among the G values, so one bin search serves."""
+        for flow, flow_params in zip(reversed(self.flows), reversed(params), strict=True):
             if one_piece:
-                own = flow.piece(own, z[:, z.shape[1] // 2, None])
-            z = flow.inverse(own, z)
+                flow_params = flow.piece(flow_params, z[:, z.shape[1] // 2, None])
+            z = flow.inverse(flow_params, z)
         return z
 
 
 def by_row(change: Callable[[Array], Array], params: tuple[Any, ...]) -> tuple[Any, ...]:
     """A chain's parameters with each array changed. Shared weights are tuples, and stay whole."""
     return tuple(
-        own._make(part if isinstance(part, tuple) else change(part) for part in own)
-        for own in params
+        each._make(part if isinstance(part, tuple) else change(part) for part in each)
+        for each in params
     )
 
 
 def of_member(member: int, params: tuple[Any, ...]) -> tuple[Any, ...]:
     """One model's parameters. Shared weights are matrices, so their M axis is the third last."""
 
-    def own(part: Any) -> Any:
+    def select(part: Any) -> Any:
         if isinstance(part, tuple):
             return tuple(matrix[..., member : member + 1, :, :] for matrix in part)
         return part[..., member : member + 1, :]
 
-    return tuple(each._make(map(own, each)) for each in params)
+    return tuple(each._make(map(select, each)) for each in params)

@@ -22,7 +22,11 @@ class Parameters(NamedTuple):
 @stored("Planar")
 @dataclass(frozen=True)
 class Planar(Flow):
-    """z = y + u tanh(w.y + b), with w.u > -1."""
+    """z = y + u tanh(w.y + b), which is invertible because w.u > -1.
+
+    From Rezende and Mohamed (2015), "Variational Inference with Normalizing Flows",
+    https://arxiv.org/abs/1505.05770. The inverse has no closed form, and takes Newton steps.
+    """
 
     def n_raw(self, d: int) -> int:
         return 2 * d + 1

@@ -8,6 +8,8 @@ from condflow.numerics.arrays import Array, namespace, positive
 from condflow.numerics.primitives import split
 from condflow.persistence.registry import stored
 
+MAX_LOG = 7.0  # of alpha and of 1 + beta, in either direction
+
 
 class Parameters(NamedTuple):
     alpha: Array
@@ -25,20 +27,23 @@ def _length(offset: Array) -> Array:
 @stored("Radial")
 @dataclass(frozen=True)
 class Radial(Flow):
-    """z = y + alpha beta (y - gamma) / (alpha + |y - gamma|), with alpha > 0 and beta > -1."""
+    """z = y + alpha beta (y - gamma) / (alpha + |y - gamma|), with alpha > 0 and beta > -1.
 
-    @property
-    def survives_rounding(self) -> bool:
-        return True
+    From Rezende and Mohamed (2015), "Variational Inference with Normalizing Flows",
+    https://arxiv.org/abs/1505.05770, in the parametrisation of Trippe and Turner (2018),
+    "Conditional Density Estimation with Bayesian Normalising Flows",
+    https://arxiv.org/abs/1802.04908.
+    """
+
+    survives_rounding = True
 
     def n_raw(self, d: int) -> int:
         return d + 2
 
     def constrain(self, raw: Array, shared: Array, d: int, position: int) -> Parameters:
         alpha, beta, gamma = split(raw, [1, 1, d])
-        return Parameters(
-            positive(alpha[0], 7.0), positive(beta[0], 7.0) - 1, gamma + stagger(position, d, raw)
-        )
+        alpha, beta = positive(alpha[0], MAX_LOG), positive(beta[0], MAX_LOG) - 1
+        return Parameters(alpha, beta, gamma + stagger(position, d, raw))
 
     def forward(self, params: Parameters, y: Array) -> tuple[Array, Array]:
         xp = namespace(y, params.gamma)
@@ -54,7 +59,7 @@ class Radial(Flow):
         xp, alpha = namespace(z, params.gamma), params.alpha
         offset = z - params.gamma
         reach, inner = _length(offset), alpha * (1 + params.beta)
-        # r^2 + 2 half r - alpha reach = 0. Where the root cancels it is small beside alpha.
+        # r = |y - gamma| solves r^2 + 2 half r = alpha reach. Cancellation only hurts a tiny r.
         half = 0.5 * (inner - reach)
         r = xp.sqrt(half * half + alpha * reach) - half
         return params.gamma + offset * ((alpha + r) / (inner + r))

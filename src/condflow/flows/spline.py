@@ -23,15 +23,6 @@ class Parameters(NamedTuple):
     slopes: Array
 
 
-class Piece(NamedTuple):
-    start: Array
-    width: Array
-    base: Array
-    height: Array
-    first_slope: Array
-    last_slope: Array
-
-
 def _ends(params: Parameters, knots: Array, value: Array) -> Iterable[tuple[Array, Array]]:
     """Each table's entries at the two ends of the piece in which each value lies."""
     if len(knots) == 2:
@@ -41,15 +32,24 @@ def _ends(params: Parameters, knots: Array, value: Array) -> Iterable[tuple[Arra
     return zip(pick(index, *before), pick(index, *after), strict=True)
 
 
-def _piece(params: Parameters, knots: Array, value: Array) -> Piece:
+def _piece(params: Parameters, knots: Array, value: Array) -> tuple[Array, ...]:
+    """The start, width, base, height and two end slopes of each value's bin."""
     (start, end), (base, top), (first_slope, last_slope) = _ends(params, knots, value)
-    return Piece(start, end - start, base, top - base, first_slope, last_slope)
+    return start, end - start, base, top - base, first_slope, last_slope
 
 
 @stored("Spline")
 @dataclass(frozen=True)
 class Spline(Flow):
-    """`bins` monotone pieces on [-bound, bound], which join the identity smoothly outside."""
+    """A rational-quadratic spline with `bins` pieces on [-bound, bound], and the identity outside.
+
+    In a bin of width w and height h that starts at (y0, z0), with slopes d0 and d1 at its ends,
+
+        z = z0 + h (s t^2 + d0 t (1 - t)) / (s + (d0 + d1 - 2 s) t (1 - t)),
+
+    where t = (y - y0) / w and s = h / w. From Durkan, Bekasov, Murray and Papamakarios (2019),
+    "Neural Spline Flows", https://arxiv.org/abs/1906.04032.
+    """
 
     bins: int = 8
     bound: float = 4.0
@@ -87,12 +87,12 @@ class Spline(Flow):
         inside = xp.clip(y, -self.bound, self.bound)
         start, width, base, height, first, last = _piece(params, params.inputs, inside)
         # Rounding could carry a value past the last knot, where the slope may be negative.
-        secant, done = height / width, xp.minimum((inside - start) / width, 1.0)
-        left = 1 - done
-        cross = done * left
+        secant, t = height / width, xp.minimum((inside - start) / width, 1.0)
+        rest = 1 - t
+        cross = t * rest
         share = 1 / (secant + (first + last - 2 * secant) * cross)
-        z = base + height * share * (secant * done * done + first * cross)
-        slope = (secant * share) ** 2 * (last * done**2 + 2 * secant * cross + first * left**2)
+        z = base + height * share * (secant * t * t + first * cross)
+        slope = (secant * share) ** 2 * (last * t**2 + 2 * secant * cross + first * rest**2)
         return z + (y - inside), total(xp.log(slope))
 
     def inverse(self, params: Parameters, z: Array) -> Array:

@@ -9,6 +9,7 @@ from condflow.numerics.primitives import log1p_square, split
 from condflow.persistence.registry import stored
 
 TINY = 1e-9  # below this, log(1 + r^2) is r^2 to the last digit
+START_LOG_INDEX, MAX_LOG_INDEX = 3.0, 12.0  # raw zeros give an index near 21: almost Gaussian
 
 
 class Parameters(NamedTuple):
@@ -17,7 +18,7 @@ class Parameters(NamedTuple):
 
 
 def _stretched(params: Parameters, value: Array) -> Array:
-    """The value's size, times the parameter of its side."""
+    """|value| times the parameter of the value's side."""
     return namespace(value, params.left).maximum(value * params.right, value * -params.left)
 
 
@@ -28,18 +29,18 @@ class Tail(Flow):
 
     A standard normal z gives y the tail index 1 / lambda, and lambda -> 0 is the identity.
     The index stays above `min_index`; by default that keeps the mean finite.
+
+    Hickling and Prangle (2025), "Flexible Tails for Normalizing Flows",
+    https://arxiv.org/abs/2406.16971, also get heavy tails from a Gaussian base with one layer.
+    The formula here is not theirs.
     """
 
     min_index: float = 1.05
-    elementwise = True
+    elementwise = survives_rounding = True
 
     def __post_init__(self) -> None:
         if not self.min_index > 0:
             raise ValueError(f"min_index must be positive, got {self.min_index!r}.")
-
-    @property
-    def survives_rounding(self) -> bool:
-        return True
 
     def n_raw(self, d: int) -> int:
         return 2 * d
@@ -49,7 +50,7 @@ class Tail(Flow):
 
     def constrain(self, raw: Array, shared: Array, d: int, position: int) -> Parameters:
         xp = namespace(raw)
-        index = self.min_index + positive(3.0 - raw, 12.0)
+        index = self.min_index + positive(START_LOG_INDEX - raw, MAX_LOG_INDEX)
         return Parameters(*split(1 / xp.sqrt(index), [d, d]))
 
     def forward(self, params: Parameters, y: Array) -> tuple[Array, Array]:

@@ -15,7 +15,12 @@ class Parameters(NamedTuple):
 @stored("Triangular")
 @dataclass(frozen=True)
 class Triangular(Flow):
-    """z = y + L y, with L strictly lower triangular. For one target it is the identity."""
+    """z = y + L y, with L strictly lower triangular. For one target it is the identity.
+
+    With an `Affine` flow it gives a Gaussian any covariance, as a Cholesky factor does. See the
+    linear flows in Papamakarios et al. (2021), "Normalizing Flows for Probabilistic Modeling and
+    Inference", https://arxiv.org/abs/1912.02762.
+    """
 
     def n_raw(self, d: int) -> int:
         return d * (d - 1) // 2

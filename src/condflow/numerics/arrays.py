@@ -5,11 +5,12 @@ from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
-import scipy.special
 from numpy.typing import NDArray
+from scipy import special
 
 Array: TypeAlias = Any  # a NumPy array, a JAX array or a JAX tracer
 Floats: TypeAlias = NDArray[np.float64]
+Index: TypeAlias = NDArray[np.intp]
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -20,15 +21,6 @@ def namespace(*arrays: Array) -> ModuleType:
         if not isinstance(array, np.ndarray | np.generic | float | int):
             return array.__array_namespace__()
     return np
-
-
-def special(x: Array) -> ModuleType:
-    """The `scipy.special` that fits the array."""
-    if namespace(x) is np:
-        return scipy.special
-    import jax.scipy.special
-
-    return jax.scipy.special
 
 
 def logsumexp(x: Array, axis: int = 0) -> Array:
@@ -45,17 +37,19 @@ def normal_logpdf(z: Array) -> Array:
 
 def normal_log_mass(lower: Array, upper: Array) -> Array:
     """log P(lower < Z < upper) for a standard normal Z, accurate far out in either tail."""
-    xp = namespace(lower, upper)
+    xp, log_ndtr = namespace(lower, upper), special.log_ndtr
+    if xp is not np:
+        from jax.scipy.special import log_ndtr
     # Mirrored into the left half, neither CDF is rounded to 1.
     mirror = lower > -upper
-    near = special(upper).log_ndtr(xp.where(mirror, -lower, upper))
-    far = special(upper).log_ndtr(xp.where(mirror, -upper, lower))
+    near = log_ndtr(xp.where(mirror, -lower, upper))
+    far = log_ndtr(xp.where(mirror, -upper, lower))
     with np.errstate(divide="ignore"):
         return near + xp.log(-xp.expm1(far - near))
 
 
 def take_last(array: Array, rows: Array) -> Array:
-    """`array[..., rows]` in C order, which NumPy's indexing does not give and loops need."""
+    """`array[..., rows]`, but C-contiguous, which keeps later operations fast."""
     if isinstance(rows, slice):
         part = array[..., rows]
         return part if part.size == array.size and rows.step is None else np.ascontiguousarray(part)
@@ -86,3 +80,23 @@ def solve_unit_lower(lower: Array, z: Array) -> Array:
     for column in range(len(z)):
         z = z - lower[:, column] * z[column]
     return z
+
+
+def power(x: Floats, order: int) -> Floats:
+    return x if order == 1 else x * power(x, order - 1)  # `**` is ten times slower
+
+
+def log_average(log_values: Floats, log_weights: Floats) -> Floats:
+    """The log of the weighted average over axis 1."""
+    if log_values.shape[1] == 1:
+        return log_values[:, 0]
+    return logsumexp(log_values + log_weights, axis=1)
+
+
+def categorical(weights: Floats, uniforms: Floats) -> Index:
+    """The component that each uniform number (G, n) picks, for weights (K, n) or (K, 1)."""
+    size, n = weights.shape
+    # Adding i to row i's cumulative weights sorts them all, so one binary search serves every row.
+    lifted = (np.minimum(np.cumsum(weights, axis=0), 1.0) + np.arange(n)).T.ravel()
+    found = np.searchsorted(lifted, uniforms + np.arange(n))
+    return np.clip(found - size * np.arange(n), 0, size - 1)

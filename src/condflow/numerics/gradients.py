@@ -16,7 +16,7 @@ def product(matrix: Array, columns: Array) -> Array:
 
 def _product_backward(operands: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     matrix, columns = operands
-    # The barrier makes the transpose real. Folded into the product, it takes a slower kernel.
+    # The barrier stops XLA from fusing the transpose into the product, a slower kernel.
     return gradient @ columns.T, jax.lax.optimization_barrier(matrix.T) @ gradient
 
 
@@ -29,7 +29,7 @@ def split(array: Array, edges: tuple[int, ...]) -> list[Array]:
 
 
 def _split_backward(edges: tuple[int, ...], _: None, pieces: list[Array]) -> tuple[Array]:
-    # A concatenation would swallow all that computes its pieces, into one scalar loop.
+    # XLA would fuse a concatenation with all that computes its pieces, into one slow scalar loop.
     whole = jnp.zeros((edges[-1], *pieces[0].shape[1:]), pieces[0].dtype)
     for start, piece in zip(edges, pieces, strict=False):
         whole = jax.lax.dynamic_update_slice_in_dim(whole, piece, start, axis=0)

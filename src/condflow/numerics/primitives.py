@@ -29,13 +29,13 @@ def pick(index: Array, *tables: Array) -> list[Array]:
         flat *= cells
         flat += np.arange(cells).reshape(tables[0].shape[1:])
         return [table.take(flat, mode="clip") for table in tables]
-    # Compiled, a masked sum beats a gather, whose gradient is a scatter.
+    # Under XLA, a masked sum beats a gather, whose gradient is a scatter.
     chosen = xp.arange(size).reshape(-1, *[1] * index.ndim) == index
     return [xp.sum(xp.where(chosen, table, 0.0), axis=0) for table in tables]
 
 
 def running_sums(values: Array) -> Array:
-    """0, then the cumulative sums along the first axis. Both libraries' own are far slower."""
+    """0, then the cumulative sums along the first axis. `cumsum` is far slower in both."""
     if (xp := namespace(values)) is not np:
         triangle = np.tri(len(values) + 1, len(values), -1, dtype=values.dtype)
         return xp.tensordot(triangle, values, axes=1)
@@ -52,7 +52,7 @@ def log1p_square(r: Array) -> Array:
         return xp.log1p(xp.minimum(r, HUGE) ** 2) + 2 * xp.log(xp.maximum(r / HUGE, 1.0))
     if (far := r > HUGE).any():
         return np.where(far, 2 * np.log(np.maximum(r, 1.0)), log1p_square(np.minimum(r, HUGE)))
-    # NumPy's log1p is slow, so this puts back what rounding took from the sum.
+    # NumPy's log1p is slow. This is log(1 + r^2) plus a correction for the rounding of the sum.
     square = r * r
     rounded = square + 1
     square -= rounded - 1
@@ -124,8 +124,8 @@ def split(array: Array, sizes: Sequence[int]) -> list[Array]:
 def add_to_rows(array: Array, rows: np.ndarray, values: Array) -> Array:
     """`array[..., rows[k, j], :] += values[..., j, :]`, in place if NumPy holds the array."""
     if namespace(array) is np:
-        for own in rows:
-            array[..., own, :] += values
+        for positions in rows:
+            array[..., positions, :] += values
         return array
     moves = np.zeros((array.shape[-2], rows.shape[1]), dtype=array.dtype)
     moves[rows, np.arange(rows.shape[1])] = 1.0

@@ -5,17 +5,15 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from condflow.numerics.arrays import Floats
+from condflow.numerics.arrays import Floats, Index
 from condflow.numerics.parallel import BLOCK, slices
-
-Index = NDArray[np.intp]
 
 TOLERANCE = 5e-6  # for each panel's error estimate, as a share of the integral of |f|
 MAX_DEPTH = 48
+MIN_FILLED = 0.85  # if a smaller share of the panels has any length, the empty ones are dropped
 NODES_AT_ONCE = 4 * BLOCK
-MAX_PANELS = 512  # that one function may have in need of splitting: more than that is noise
+MAX_PANELS = 512  # a function with more panels left to split is noisy, and is not refined further
 
 # The 7-point Kronrod extension of the 4-point Lobatto rule, on [0, 1]. Unlike a Gauss rule it
 # sees a jump next to an end. The ends are moved just inside, so that a jump on one does not count.
@@ -66,14 +64,14 @@ def integrate(
     """
     n = len(columns)
     low, high, owners = edges[:-1], edges[1:], np.arange(n)
-    if np.count_nonzero(filled := low < high) < 0.85 * low.size:
+    if np.count_nonzero(filled := low < high) < MIN_FILLED * low.size:
         low, high, owners = low[filled][None], high[filled][None], np.nonzero(filled)[1]
     total, magnitude = np.zeros(n), np.zeros(n) + scale
     for depth in range(MAX_DEPTH + 1 if len(owners) else 0):
         parts = slices(len(owners), NODES_AT_ONCE // (len(NODES) * len(low) * width))
         blocks = [measure(low[:, at], high[:, at], columns[owners[at]]) for at in parts]
         integral, error = np.concatenate(blocks, axis=-1)
-        size = np.fmax(np.abs(integral) - error, 0.0)  # a wild estimate must not excuse others
+        size = np.fmax(np.abs(integral) - error, 0.0)  # a bad panel must not loosen the tolerance
         allowed = tolerance * (magnitude + np.bincount(owners, size.sum(axis=0), n))
         rough = error > allowed[owners]
         crowded = np.bincount(owners, rough.sum(axis=0), n) > MAX_PANELS
@@ -90,7 +88,7 @@ def integrate(
 
 @cache
 def sobol_points(size: int, dimensions: int) -> Floats:
-    """Fixed, evenly spread points of the unit cube; each coordinate takes every cell's middle."""
+    """Fixed Sobol points in the unit cube. Each coordinate takes each (i + 0.5) / size once."""
     from scipy.stats import qmc
 
     points = (np.floor(qmc.Sobol(dimensions, rng=0).random(size) * size) + 0.5) / size

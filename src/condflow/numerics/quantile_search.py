@@ -13,8 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from condflow.numerics.arrays import Floats
-from condflow.numerics.quadrature import Index
+from condflow.numerics.arrays import Floats, Index
 
 MAX_STEPS, MAX_ROUGH_STEPS = 200, 8
 NEAR = 1e-5  # from a residual below this, one Newton step needs no check

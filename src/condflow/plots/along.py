@@ -27,8 +27,9 @@ from condflow.plots.features import Feature, Features
 
 LEVELS = (0.5, 0.8, 0.95)
 CELLS = 200
-HALF_BAR = 0.4
-MAX_STAIRS = 50
+HALF_BAR, JITTER = 0.4, 0.7  # half the width of a category's bar, and the share that dots fill
+HALF_RIBBON = 0.02  # of the largest point mass, as a share of the axis
+MAX_STAIRS = 50  # quantiles that span more steps of a grid are drawn as lines
 
 
 @dataclass(frozen=True)
@@ -64,26 +65,26 @@ class Sweep:
         half = np.diff(at) / 2 if len(at) > 1 else np.array([0.5])
         return np.r_[at[0] - half[0], at[:-1] + half[: len(at) - 1], at[-1] + half[-1]]
 
-    def outline(self, *heights: Floats) -> list[Floats]:
-        """The x and the heights of curves: lines along numbers, and a bar for each category."""
+    def outline(self, *curves: Floats) -> list[Floats]:
+        """The x and y of curves: lines along numbers, and a bar for each category."""
         if not self.feature.levels and len(self.shown) > 1:
-            return [self.positions, *heights]
+            return [self.positions, *curves]
         x = (self.positions[:, None] + [-HALF_BAR, HALF_BAR, np.nan]).ravel()
-        return [x, *(np.repeat(each, 3) for each in heights)]
+        return [x, *(np.repeat(each, 3) for each in curves)]
 
-    def stairs(self, *heights: Floats) -> list[Floats]:
+    def stairs(self, *curves: Floats) -> list[Floats]:
         """The outline of quantiles, which on a coarse grid jump from value to value."""
         step = Extent.of(self.dist[0]).step
-        if self.feature.levels or not step or np.ptp(heights) > MAX_STAIRS * step:
-            return self.outline(*heights)
-        return [np.repeat(self.edges, 2)[1:-1], *(np.repeat(each, 2) for each in heights)]
+        if self.feature.levels or not step or np.ptp(curves) > MAX_STAIRS * step:
+            return self.outline(*curves)
+        return [np.repeat(self.edges, 2)[1:-1], *(np.repeat(each, 2) for each in curves)]
 
     def finish(self, ax: Axes, step: float, limits: Limits) -> None:
         if self.outcomes is not None:
             rows = few_rows(len(self.outcomes))
             x = self.feature.place(self.feature.values[rows], self.shown)
             if self.feature.levels:
-                x = x + np.random.default_rng(0).uniform(-0.7, 0.7, len(x)) * HALF_BAR
+                x = x + np.random.default_rng(0).uniform(-JITTER, JITTER, len(x)) * HALF_BAR
             ax.scatter(x, self.outcomes[rows], label="observed", **DOTS)
         self.feature.label_axis(ax, self.shown)
         label(ax.yaxis, self.dist.names[0], step)
@@ -123,9 +124,9 @@ def draw_fan(sweep: Sweep, levels: Sequence[float], limits: Limits | None, ax: A
     extent = Extent.of(dist, limits)
     if limits is None:
         seen = np.zeros(0) if sweep.outcomes is None else np.quantile(sweep.outcomes, [0.01, 0.99])
-        heights = np.r_[lower[0], upper[0], mean[np.isfinite(mean)], seen]
-        if margin := 0.05 * np.ptp(heights):
-            limits = (heights.min() - margin, heights.max() + margin)
+        drawn = np.r_[lower[0], upper[0], mean[np.isfinite(mean)], seen]
+        if margin := 0.05 * np.ptp(drawn):
+            limits = (drawn.min() - margin, drawn.max() + margin)
     sweep.finish(ax, extent.step, limits or extent.limits)
     legend(ax, ncols=2, columnspacing=1.0)
     return ax
@@ -156,14 +157,14 @@ def heatmap(
     for k, (value, mass) in enumerate(zip(extent.atoms, masses, strict=True)):
         up_to -= mass * (edges[:, None] >= value)
         if mass.max() >= FAINT:
-            half = 0.02 * (extent.high - extent.low) * mass / np.max(masses)
+            half = HALF_RIBBON * (extent.high - extent.low) * mass / np.max(masses)
             span = f"{percent(mass.min())} to {percent(mass.max())}"
             x, low, high = sweep.outline(value - half, value + half)
             name = f"exactly {number(value, 10)}: {span}"
             ax.fill_between(x, low, high, color=f"C{k + 1}", linewidth=0.5, zorder=2, label=name)
-    heights = np.diff(up_to, axis=0).clip(min=0) / np.diff(edges)[:, None] * (extent.step or 1)
-    norm = PowerNorm(0.6, 0, heights.max() or 1)  # wide rows stay visible beside narrow ones
-    mesh = ax.pcolormesh(sweep.edges, edges, heights, cmap="Blues", norm=norm, rasterized=True)
+    densities = np.diff(up_to, axis=0).clip(min=0) / np.diff(edges)[:, None] * (extent.step or 1)
+    norm = PowerNorm(0.6, 0, densities.max() or 1)  # keeps low, wide densities visible
+    mesh = ax.pcolormesh(sweep.edges, edges, densities, cmap="Blues", norm=norm, rasterized=True)
     if colorbar:
         ax.figure.colorbar(mesh, ax=ax, label="probability" if extent.step else "density")
     sweep.finish(ax, extent.step, extent.limits)

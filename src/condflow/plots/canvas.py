@@ -15,6 +15,7 @@ INK, ACCENT, GREY = "#14375e", "#d9631e", "#667085"
 SIZE = (6.4, 4.0)
 DOTS: dict[str, Any] = {"s": 7, "color": ACCENT, "alpha": 0.45, "linewidths": 0, "zorder": 3}
 MAX_DOTS = 1000
+AXIS_CHARACTERS, TICK_CHARACTERS = 45, 4.5  # that fit along an axis, and in the space of one tick
 
 
 def literal(name: object, most: int = 60) -> str:
@@ -60,7 +61,7 @@ def number(value: float, digits: int = 4) -> str:
 
 def tilt(ticks: list[str]) -> dict[str, Any]:
     """Settings for tick labels, which slant if they would collide."""
-    crowded = len(ticks) * max(map(len, ticks)) > 45
+    crowded = len(ticks) * max(map(len, ticks)) > AXIS_CHARACTERS
     return {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
 
 
@@ -69,8 +70,8 @@ def few_rows(n: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).permutation(n)[:MAX_DOTS])
 
 
-class _Plain(ScalarFormatter):
-    """No offset to add in one's head, and thousands set apart."""
+class _PlainFormatter(ScalarFormatter):
+    """Tick labels in full, with thousands separators and without an offset."""
 
     def __call__(self, x: float, pos: int | None = None) -> str:
         assert self.axis is not None
@@ -83,7 +84,7 @@ class _Plain(ScalarFormatter):
         return "" if "," in self(1e4) else super().get_offset()
 
 
-class _Roomy(MaxNLocator):
+class _SparseLocator(MaxNLocator):
     """Long numbers side by side get fewer ticks."""
 
     def tick_values(self, vmin: float, vmax: float) -> Any:
@@ -91,7 +92,8 @@ class _Roomy(MaxNLocator):
         room = self.axis.get_tick_space()
         if isinstance(self.axis, XAxis) and vmin != vmax:
             decimals = max(0, 2 - np.log10(abs(vmax - vmin)))
-            room = int(room * 4.5 / max(len(f"{max(-vmin, vmax):,.0f}") + decimals, 4.5))
+            length = len(f"{max(-vmin, vmax):,.0f}") + decimals
+            room = int(room * TICK_CHARACTERS / max(length, TICK_CHARACTERS))
         self.set_params(nbins=min(max(room, 2), 8))
         return super().tick_values(vmin, vmax)
 
@@ -100,5 +102,5 @@ def label(axis: Axis, name: object, step: float = 0.0) -> None:
     """Name an axis of numbers. Those of a grid of whole numbers get whole ticks."""
     axis.set_label_text(literal(name))
     if axis.get_scale() == "linear":
-        axis.set_major_formatter(_Plain(useOffset=False))
-        axis.set_major_locator(_Roomy(steps=[1, 2, 5, 10], integer=step >= 1))
+        axis.set_major_formatter(_PlainFormatter(useOffset=False))
+        axis.set_major_locator(_SparseLocator(steps=[1, 2, 5, 10], integer=step >= 1))

@@ -1,14 +1,13 @@
-"""Whether a model keeps its promises, and how its training went."""
+"""Calibration plots and training curves."""
 
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, PercentFormatter
-from numpy.typing import ArrayLike
 
 from condflow.distribution.distribution import Distribution
-from condflow.evaluation.scores import read_targets
+from condflow.evaluation.scores import Weights, read_targets
 from condflow.numerics.arrays import Floats
 from condflow.plots.canvas import GREY, axes_for, label, legend, literal, percent
 
@@ -20,44 +19,42 @@ def pit(
     dist: Distribution,
     y: Any,
     *,
-    sample_weight: ArrayLike | None = None,
+    sample_weight: Weights = None,
     bins: int = 10,
     ax: Axes | None = None,
 ) -> Axes:
-    """A histogram of where the outcomes fall in their own distributions, which should be flat.
+    """A histogram of where the outcomes fall in their values distributions, which should be flat.
 
     A U shape means that the distributions are too narrow, a hump too wide, and a slope biased.
     """
-    return draw_pit(*_ranks(dist, y, sample_weight), bins, ax)
+    return draw_pit(*_pits(dist, y, sample_weight), bins, ax)
 
 
 def coverage(
-    dist: Distribution, y: Any, *, sample_weight: ArrayLike | None = None, ax: Axes | None = None
+    dist: Distribution, y: Any, *, sample_weight: Weights = None, ax: Axes | None = None
 ) -> Axes:
     """The share of outcomes in the central interval, against its level: ideally the diagonal.
 
     A mass on an interval's end counts in proportion, so that this holds for masses too.
     """
-    return draw_coverage(*_ranks(dist, y, sample_weight), ax)
+    return draw_coverage(*_pits(dist, y, sample_weight), ax)
 
 
-def _ranks(
-    dist: Distribution, y: Any, weights: ArrayLike | None
-) -> tuple[dict[str, Floats], Floats]:
+def _pits(dist: Distribution, y: Any, weights: Weights) -> tuple[dict[str, Floats], Floats]:
     values, _, weights = read_targets(dist, y, weights)
     return dict(zip(dist.names, dist.pit(values).reshape(len(dist), -1).T, strict=True)), weights
 
 
-def chance(share: Any, weights: Floats) -> Any:
-    """Two standard errors of the weighted share of rows that do what has this probability."""
+def two_standard_errors(share: Any, weights: Floats) -> Any:
+    """Of the weighted share of rows with an event of this probability."""
     return 2 * np.sqrt(share * (1 - share) * (weights @ weights)) / weights.sum()
 
 
-def draw_pit(ranks: dict[str, Floats], weights: Floats, bins: int, ax: Axes | None) -> Axes:
+def draw_pit(pits: dict[str, Floats], weights: Floats, bins: int, ax: Axes | None) -> Axes:
     ax, edges, even = axes_for(ax), np.linspace(0, 1, bins + 1), 1 / bins
-    highest = even + (spread := chance(even, weights))
-    for name, own in ranks.items():
-        shares = np.histogram(own, edges, weights=weights)[0] / weights.sum()
+    highest = even + (spread := two_standard_errors(even, weights))
+    for name, values in pits.items():
+        shares = np.histogram(values, edges, weights=weights)[0] / weights.sum()
         ax.stairs(shares, edges, linewidth=2, baseline=None, label=literal(name, 30), zorder=3)
         highest = max(highest, shares.max())
     ax.axhspan(even - spread, even + spread, **CHANCE)
@@ -66,12 +63,12 @@ def draw_pit(ranks: dict[str, Floats], weights: Floats, bins: int, ax: Axes | No
     return _in_percent(ax, "predicted percentile of the outcome (PIT)", "share of rows")
 
 
-def draw_coverage(ranks: dict[str, Floats], weights: Floats, ax: Axes | None) -> Axes:
+def draw_coverage(pits: dict[str, Floats], weights: Floats, ax: Axes | None) -> Axes:
     ax, levels = axes_for(ax), np.linspace(0, 1, 101)
-    for name, own in ranks.items():
-        entering = np.histogram(np.abs(2 * own - 1), levels, weights=weights)[0] / weights.sum()
+    for name, values in pits.items():
+        entering = np.histogram(np.abs(2 * values - 1), levels, weights=weights)[0] / weights.sum()
         ax.plot(levels, np.r_[0, entering.cumsum()], label=literal(name, 30), zorder=3)
-    spread = chance(levels, weights)
+    spread = two_standard_errors(levels, weights)
     ax.fill_between(levels, levels - spread, levels + spread, **CHANCE)
     ax.plot([0, 1], [0, 1], **IDEAL)
     ax.set(xlim=(0, 1), ylim=(0, 1))

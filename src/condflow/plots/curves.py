@@ -19,6 +19,7 @@ Labels = Sequence[object] | str | None
 FEW_CURVES, MAX_CURVES = 6, 100
 MAX_MARKERS = 60
 POINTS = 300
+MARKERS: dict[str, Any] = {"marker": "o", "markersize": 5, "linestyle": "none"}
 OUTCOME: dict[str, Any] = {"lw": 2, "marker": "X", "markevery": [1], "zorder": 4, "gid": "outcome"}
 
 
@@ -58,16 +59,17 @@ def against_truth(
     position = dist.names.index(target) if target in dist.names else target
     truth = one_target(truth, position)
     also = np.array(Extent.of(truth).limits)
-    dist, _, names, extent = _prepare(dist, None, labels or _alone(dist), target, limits, also)
-    own = Extent.of(truth, extent.limits)
+    labels = labels or ("estimate" if len(dist) == 1 else None)
+    dist, _, names, extent = _prepare(dist, None, labels, target, limits, also)
+    true_extent = Extent.of(truth, extent.limits)
     ax = axes_for(ax)
     lines = _densities(ax, dist, extent, names, {})
     for row, line in enumerate(lines):
-        [(values, heights)] = _heights(truth[row], own)
+        [(values, pdf)] = _curves(truth[row], true_extent)
         # A probability for each value of a grid is a density times the grid's step.
-        heights = heights * (extent.step or 1) / (own.step or 1)
-        ax.plot(values, heights, color=line.get_color(), linestyle="--", linewidth=1)
-        _pins(ax, truth[row], own, False, color=line.get_color(), fillstyle="none", ms=10)
+        pdf = pdf * (extent.step or 1) / (true_extent.step or 1)
+        ax.plot(values, pdf, color=line.get_color(), linestyle="--", linewidth=1)
+        _pins(ax, truth[row], true_extent, False, color=line.get_color(), fillstyle="none", ms=10)
     ax.plot([], [], color=GREY, linestyle="--", linewidth=1, label="truth")
     _finish(ax, lines, dist, extent, None, limits)
     return ax
@@ -92,16 +94,12 @@ def cdf(
     else:
         values = _points(dist, extent, np.r_[np.nextafter(extent.atoms, -np.inf), extent.atoms])
     curves = zip(*np.broadcast_arrays(values.T, dist.cdf(values).T), names, strict=True)
-    lines = [ax.plot(at, heights, **{"label": name} | style)[0] for at, heights, name in curves]
+    lines = [ax.plot(at, p, **{"label": name} | style)[0] for at, p, name in curves]
     ax.set_ylabel("probability of this value or less")
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     _finish(ax, lines, dist, extent, outcomes, limits)
     ax.set_ylim(0, 1.02)
     return ax
-
-
-def _alone(dist: Distribution) -> Labels:
-    return "estimate" if len(dist) == 1 else None
 
 
 def _prepare(
@@ -130,35 +128,32 @@ def _prepare(
 def _points(dist: Distribution, extent: Extent, more: Floats) -> Floats:
     """Shape (G, n): even steps, and each row's own quantiles so that no narrow peak is missed."""
     even = np.append(np.linspace(*extent.limits, POINTS), more)[:, None].repeat(len(dist), axis=1)
-    own = dist.ppf(np.linspace(0.001, 0.999, POINTS // 2)[:, None])
-    return np.sort(np.concatenate([even, own]), axis=0).clip(*extent.limits)
+    quantiles = dist.ppf(np.linspace(0.001, 0.999, POINTS // 2)[:, None])
+    return np.sort(np.concatenate([even, quantiles]), axis=0).clip(*extent.limits)
 
 
-def _heights(dist: Distribution, extent: Extent) -> list[tuple[Floats, Floats]]:
+def _curves(dist: Distribution, extent: Extent) -> list[tuple[Floats, Floats]]:
     """Each row's values and its density there, which leaves the point masses out."""
     if extent.step:
         values = extent.grid(4 * POINTS)
-        return [(values, heights) for heights in dist.pmf(values[:, None]).T]
+        return [(values, pdf) for pdf in dist.pmf(values[:, None]).T]
     values = _points(dist, extent, np.zeros(0))
     rows = zip(values.T, dist.pdf(values).T, ~np.isin(values.T, extent.atoms), strict=True)
-    return [(at[smooth], heights[smooth]) for at, heights, smooth in rows]
+    return [(at[smooth], pdf[smooth]) for at, pdf, smooth in rows]
 
 
 def _densities(
     ax: Axes, dist: Distribution, extent: Extent, names: list[str | None], style: dict[str, Any]
 ) -> list[Line2D]:
     lines = []
-    for row, (values, heights) in enumerate(_heights(dist, extent)):
+    for row, (values, pdf) in enumerate(_curves(dist, extent)):
         coarse = extent.step and len(values) <= MAX_MARKERS
-        look: dict[str, Any] = (
-            {"marker": "o", "markersize": 5, "linestyle": "none"} if coarse else {}
-        )
-        look["label"] = names[row]
-        [line] = ax.plot(values, heights, **look | style)
+        look: dict[str, Any] = {"label": names[row]} | (MARKERS if coarse else {})
+        [line] = ax.plot(values, pdf, **look | style)
         if coarse:
-            ax.vlines(values, 0, heights, color=line.get_color(), linewidth=4, alpha=0.3)
+            ax.vlines(values, 0, pdf, color=line.get_color(), linewidth=4, alpha=0.3)
         elif len(dist) <= FEW_CURVES:
-            ax.fill_between(values, heights, color=line.get_color(), alpha=0.12, linewidth=0)
+            ax.fill_between(values, pdf, color=line.get_color(), alpha=0.12, linewidth=0)
         _pins(ax, dist[row], extent, len(dist) <= FEW_CURVES, color=line.get_color())
         lines.append(line)
     if extent.step:

@@ -12,8 +12,9 @@ from condflow.numerics.arrays import Floats
 Limits = tuple[float, float]
 Choice = int | str | None
 
-TAILS = np.array([[0.002], [0.05], [0.1]])  # at most, at least, and the measure of the bulk
-FAINT = 0.002  # a point mass below this is not drawn
+TAILS = np.array([[0.002], [0.05], [0.1]])  # tail mass left out: least, most, and for the bulk
+FAINT, NOTABLE = 0.002, 0.01  # point masses: below the first not drawn, above the second in view
+MARGIN, REACH = 0.03, 0.7  # blank space and the longest tail, in widths of the bulk
 
 
 def one_target(dist: Distribution, target: Choice) -> Distribution:
@@ -50,7 +51,7 @@ class Extent:
             low, high = _bulk(dist, atoms)
             if also is not None:
                 low, high = np.nanmin(np.append(also, low)), np.nanmax(np.append(also, high))
-            margin = max(0.03 * (high - low), 0.5 * density.step) or 0.01 * abs(low) or 1.0
+            margin = max(MARGIN * (high - low), 0.5 * density.step) or 0.01 * abs(low) or 1.0
             limits = (low - margin, high + margin)
         elif not -np.inf < limits[0] < limits[1] < np.inf:
             raise ValueError(f"limits must be two finite numbers, the lower first, not {limits}.")
@@ -64,7 +65,7 @@ class Extent:
     def grid(self, most: int) -> Floats:
         """The grid's values, or every k-th of them where there are more than `most`."""
         first, last = (np.array(self.limits) - self.origin) / self.step
-        first, last = np.ceil(first - 1e-6), np.floor(last + 1e-6)
+        first, last = np.ceil(first - 1e-6), np.floor(last + 1e-6)  # allows for rounding
         stride = max(np.ceil((last - first + 1) / most), 1)
         return self.origin + self.step * np.arange(first, max(last, first) + 1, stride)
 
@@ -78,12 +79,12 @@ class Extent:
 
 
 def _bulk(dist: Distribution, atoms: Floats) -> Limits:
-    """A heavy tail is cut short, and a large mass does not hide the rest."""
+    """Limits that cut heavy tails short. Tail masses are shares of what the atoms leave."""
     masses = dist.pmf(atoms[:, None]) if len(atoms) else np.zeros((0, len(dist)))
     rest = np.clip(1 - masses.sum(axis=0), 1e-3, 1)
     low, high = dist.ppf(TAILS * rest), dist.isf(TAILS * rest)
-    reach = 0.7 * (high[2] - low[2])
-    shown = atoms[masses.max(axis=1) > 0.01]
+    reach = REACH * (high[2] - low[2])
+    shown = atoms[masses.max(axis=1) > NOTABLE]
     return (
         np.append(np.clip(low[2] - reach, low[0], low[1]), shown).min(),
         np.append(np.clip(high[2] + reach, high[1], high[0]), shown).max(),

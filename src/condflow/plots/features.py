@@ -15,7 +15,7 @@ from condflow.data.values import listing, locate
 from condflow.numerics.arrays import Floats
 from condflow.plots.canvas import label, literal, number, tilt
 
-NEW = "(new category)"  # a model reads all that it has not seen as one
+NEW = "(new category)"  # a model treats all unseen categories as one
 MAX_CATEGORIES = 20
 MAX_POINTS = 150
 OUTLYING = 0.005  # the share of rows at either end that may lie too far out to draw
@@ -43,7 +43,7 @@ class Feature:
         if self.levels:
             return self.levels[int(value)]
         if self.kind == "date":
-            moment = str(np.datetime64(round(value * 1440), "m"))
+            moment = str(np.datetime64(round(value * 24 * 60), "m"))
             return moment.replace("T", " ").removesuffix(" 00:00")
         return number(value, digits)
 
@@ -54,9 +54,8 @@ class Feature:
         if not len(known):
             return 0
         if self.levels:
-            return int(
-                np.argmax(self.values == np.bincount(self.values[known].astype(int)).argmax())
-            )
+            commonest = np.bincount(self.values[known].astype(int)).argmax()
+            return int(np.argmax(self.values == commonest))
         return int(known[np.argsort(self.values[known])[len(known) // 2]])
 
     def spread_rows(self) -> np.ndarray:
@@ -73,7 +72,7 @@ class Feature:
         near = (low - reach <= distinct) & (distinct <= high + reach)
         distinct, rows = distinct[near], rows[near]
         even = np.linspace(distinct[0], distinct[-1], MAX_POINTS)
-        if self.kind == "date" and np.ptp(distinct) > MAX_POINTS:  # or the weekly cycle is noise
+        if self.kind == "date" and np.ptp(distinct) > MAX_POINTS:  # stay on one weekday
             even -= (even - self.values[self.typical_row]) % 7
             even = even[even >= distinct[0]]
         return rows[np.unique(np.searchsorted(distinct, even - 1e-9 * np.ptp(distinct)))]
@@ -141,5 +140,5 @@ class Features:
         if isinstance(self.table, np.ndarray):
             return np.take_along_axis(self.table, sources, axis=0), self.each[j].values[rows]
         columns = zip(self.table.iter_columns(), sources.T, strict=True)
-        varied = self.table[rows].with_columns(column[own] for column, own in columns)
+        varied = self.table[rows].with_columns(column[source] for column, source in columns)
         return varied.to_native(), self.each[j].values[rows]

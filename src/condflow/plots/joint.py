@@ -46,7 +46,7 @@ def contours(
     widest_first, colours = bands(levels)
     points = np.zeros((0, 2)) if y is None else outcomes_of(dist, y)[:, pair]
     reach = [np.ravel(margin.interval((1 + widest_first[0]) / 2)) for margin in margins]
-    few = len(points) <= FEW_POINTS  # a crowd's outliers may stay outside
+    few = len(points) <= FEW_POINTS  # only then must the limits hold every point
     across, up = map(
         Extent.of, margins, limits or (None, None), np.c_[reach, points.T] if few else reach
     )
@@ -54,16 +54,16 @@ def contours(
     ax = axes_for(ax)
     if dist.n_targets == 2 and not any(e.step or len(e.atoms) for e in (across, up)):
         grid = np.stack(np.meshgrid(across.edges(POINTS), up.edges(POINTS)), axis=-1)
-        heights = dist.logpdf(grid[..., None, pair])[..., 0].clip(min=-1e6)
+        logpdf = dist.logpdf(grid[..., None, pair])[..., 0].clip(min=-1e6)
         floors = dist[np.zeros(len(colours), dtype=int)].hdr(widest_first).log_density
         for floor, colour in zip(floors, colours, strict=True):
-            ax.contourf(*np.moveaxis(grid, -1, 0), heights, [floor, np.inf], colors=[colour])
+            ax.contourf(*np.moveaxis(grid, -1, 0), logpdf, [floor, np.inf], colors=[colour])
     else:
         draws = dist.sample(DRAWS, random_state=0)[:, 0, pair]
         edges = [e.edges(CELLS // 3 if len(e.atoms) else CELLS) for e in (across, up)]
         norm = BoundaryNorm([0, *widest_first[::-1]], len(colours))
-        before = np.ma.masked_greater_equal(_ranks(draws, edges, (across, up)), widest_first[0])
-        ax.pcolormesh(*edges, before.T, cmap=ListedColormap(colours[::-1]), norm=norm)
+        above = np.ma.masked_greater_equal(_mass_above(draws, edges, (across, up)), widest_first[0])
+        ax.pcolormesh(*edges, above.T, cmap=ListedColormap(colours[::-1]), norm=norm)
     for level, colour in zip(widest_first, colours, strict=True):
         ax.fill([], [], color=colour, label=percent(level))
     if len(points):
@@ -76,11 +76,11 @@ def contours(
     return ax
 
 
-def _ranks(draws: Floats, edges: list[Floats], extents: tuple[Extent, Extent]) -> Floats:
+def _mass_above(draws: Floats, edges: list[Floats], extents: tuple[Extent, Extent]) -> Floats:
     """For each cell, the probability of all the likelier ones."""
     blur = [0 if extent.step or len(extent.atoms) else 1 for extent in extents]
     shares = gaussian_filter(np.histogramdd(draws, edges)[0] / len(draws), blur)
     order = np.argsort(-shares, axis=None, kind="stable")
-    before = np.empty(shares.size)
-    before[order] = np.cumsum(shares.flat[order]) - shares.flat[order]
-    return np.where(shares > 0, before.reshape(shares.shape), 1.0)
+    likelier = np.empty(shares.size)
+    likelier[order] = np.cumsum(shares.flat[order]) - shares.flat[order]
+    return np.where(shares > 0, likelier.reshape(shares.shape), 1.0)

@@ -33,7 +33,7 @@ def flow_stack(
     """
     chain = chain_of(flows, n_targets)
     sizes = [flow.n_raw(n_targets) for flow in chain.flows]
-    if (given := [np.size(own) for own in raw]) != sizes:
+    if (given := [np.size(each) for each in raw]) != sizes:
         raise ValueError(f"These flows take {sizes} raw parameters, not {given}.")
     shared = chain.initial_shared(np.random.default_rng(0))
     params = chain.constrain(np.hstack(raw).astype(float)[:, None, None], shared[:, None, None])
@@ -76,7 +76,7 @@ def _panels(axes: Any, count: int, n_targets: int) -> list[Axes]:
 
 
 def _draw_steps(chain: Chain, params: tuple[Any, ...], member: int, panels: list[Axes]) -> None:
-    """Flows beyond those with a panel belong to the base: a fitted model may have widened it."""
+    """One panel a flow. A fitted model's last flow, its temperature, is drawn as the base."""
     for undone, ax in enumerate(panels):
         start = len(panels) - 1 - undone
         part = Chain(chain.flows[start:], chain.n_targets)
@@ -85,32 +85,32 @@ def _draw_steps(chain: Chain, params: tuple[Any, ...], member: int, panels: list
 
 
 def _draw_step(chain: Chain, params: tuple[Any, ...], member: int, ax: Axes) -> None:
-    def own(values: Floats) -> Floats:
+    def of_member(values: Floats) -> Floats:
         return values[..., min(member, values.shape[-2] - 1), 0]
 
-    def carried(z: Floats) -> Floats:
-        return own(chain.inverse(params, z.reshape(len(z), -1, 1, 1))).reshape(z.shape)
+    def inverse(z: Floats) -> Floats:
+        return of_member(chain.inverse(params, z.reshape(len(z), -1, 1, 1))).reshape(z.shape)
 
-    def heights(y: Floats) -> Floats:
+    def pdf(y: Floats) -> Floats:
         z, log_det = chain.forward(params, y.reshape(len(y), -1, 1, 1))
-        return np.exp(own(normal_logpdf(z).sum(axis=0) + log_det)).reshape(y.shape[1:])
+        return np.exp(of_member(normal_logpdf(z).sum(axis=0) + log_det)).reshape(y.shape[1:])
 
     if chain.n_targets == 1:
-        y = carried(np.linspace(-2.8, 2.8, 3 * POINTS)[None])
-        ax.plot(y[0], curve := heights(y))
+        y = inverse(np.linspace(-2.8, 2.8, 3 * POINTS)[None])  # the central 99.5%
+        ax.plot(y[0], curve := pdf(y))
         ax.fill_between(y[0], curve, alpha=0.12)
         ax.set_ylim(bottom=0)
         label(ax.xaxis, "z")
         label(ax.yaxis, "density")
         return
-    low, high = np.quantile(carried(ndtri(sobol_points(2048, 2)).T), [0.002, 0.998], axis=1)
+    low, high = np.quantile(inverse(ndtri(sobol_points(2048, 2)).T), [0.002, 0.998], axis=1)
     half = 0.55 * (high - low).max()
     across, up = (np.linspace(mid - half, mid + half, POINTS) for mid in (low + high) / 2)
-    mesh = heights(np.array(np.meshgrid(across, up)))
+    mesh = pdf(np.array(np.meshgrid(across, up)))
     ax.pcolormesh(across, up, mesh, cmap="Blues", rasterized=True)
     # The base's square grid shows where the flows squeeze and stretch.
     lines = np.array(np.meshgrid(np.arange(-3, 3.1, 0.5), np.linspace(-3, 3, POINTS)))
-    ax.plot(*carried(np.concatenate([lines, lines[::-1]], axis=-1)), color=INK, lw=0.4, alpha=0.35)
+    ax.plot(*inverse(np.concatenate([lines, lines[::-1]], axis=-1)), color=INK, lw=0.4, alpha=0.35)
     ax.set(xlim=across[[0, -1]], ylim=up[[0, -1]], aspect="equal")
     label(ax.xaxis, "z\N{SUBSCRIPT ONE}")
     label(ax.yaxis, "z\N{SUBSCRIPT TWO}")

@@ -1,4 +1,4 @@
-"""The true densities that are no Gaussian mixtures."""
+"""The true densities that are not Gaussian mixtures: Student t, skew normal, and exp of another."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,8 +7,7 @@ import numpy as np
 from scipy import special
 
 from condflow.distribution.density import Rows, Univariate
-from condflow.numerics.arrays import Floats, normal_logpdf
-from condflow.numerics.quadrature import Index
+from condflow.numerics.arrays import Floats, Index, normal_logpdf
 from condflow.numerics.quantile_search import invert
 
 _THIN = 1e-4  # below this, the skew normal's closed-form CDF starts to cancel
@@ -73,9 +72,9 @@ class SkewNormalDensity(_Family):
         shape, start = (sign * self.shape).ravel(), left.clip(min=-1e3).reshape(1, -1)
 
         def residual(t: Floats, goal: Floats, columns: Index | None) -> tuple[Floats, Floats]:
-            own = shape if columns is None else shape[columns]
-            logcdf = _skew_logcdf(t, own)
-            return logcdf - goal, np.exp(_skew_logpdf(t, own) - logcdf)
+            shapes = shape if columns is None else shape[columns]
+            logcdf = _skew_logcdf(t, shapes)
+            return logcdf - goal, np.exp(_skew_logpdf(t, shapes) - logcdf)
 
         t = invert(residual, special.log_ndtr(start), start - 1, np.ones_like(start), start)
         return self.loc + self.scale * sign * np.where(np.isinf(left), left, t.reshape(left.shape))

@@ -53,6 +53,7 @@ class ArmaJump(Simulator):
 class JumpDiffusion(Simulator):
     """A daily return, given the day's volatility x, whose log is an autoregression around 1%.
 
+    That autoregression has persistence 0.97 and shocks of N(0, 0.1).
     The return is N(0.0005, x) plus jumps of N(-0.02, 0.03), whose number is Poisson with mean 3 x.
     """
 

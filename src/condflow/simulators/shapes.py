@@ -37,9 +37,8 @@ class GaussianMixture(Simulator):
     def _draw_features(self, n: int, rng: np.random.Generator) -> Floats:
         weights, means, factors = self.components
         k, chosen = self.n_features, rng.choice(self.n_components, n, p=weights)
-        return (means[:, None, :k] + rng.standard_normal((n, k)) @ factors[:, :k, :k].mT)[
-            chosen, np.arange(n)
-        ]
+        draws = means[:, None, :k] + rng.standard_normal((n, k)) @ factors[:, :k, :k].mT
+        return draws[chosen, np.arange(n)]
 
     def _density(self, x: Floats) -> Density:
         weights, means, factors = self.components
