@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from matplotlib.image import imread
 
-from examples import draw_figures, redshifts, value_at_risk, wages
+from examples import digits, draw_figures, redshifts, value_at_risk, wages
 
 ROWS = 300
 
@@ -49,3 +49,9 @@ def test_figures_are_drawn_and_small(tmp_path):
     for path in (tmp_path / "flows.png", tmp_path / "heteroscedastic.png"):
         assert imread(path).std() > 0.05
         assert path.stat().st_size < 200_000
+
+
+def test_a_convolutional_network_learns_both_readings_of_a_turned_digit():
+    scores = digits.study(n_steps=500)
+    assert scores["log likelihood"] > scores["without the image"] + 0.7
+    assert 0.8 < scores["coverage of 90% regions"] < 0.97

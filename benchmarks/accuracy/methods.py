@@ -18,21 +18,21 @@ from benchmarks.accuracy.scores import Method
 from benchmarks.accuracy.torch_peers import Cde, LightGBMLSS, Zuko
 from benchmarks.accuracy.tree_peers import CatBoost, NGBoost, QuantileForest
 from condflow import NormalizingFlowNetwork
-from condflow.ensemble.recipes import EFFORTS
+from condflow.ensemble.plan import EFFORTS
 
 
 class Condflow:
     packages = ("condflow", "jax")
 
     def __init__(self, patches: dict[str, Any] | None = None, **settings: Any) -> None:
-        """`patches` replaces constants of `condflow.neural`, for ablations."""
+        """`patches` replaces constants of `condflow.ensemble`, for ablations."""
         self.patches = patches or {}
         self.settings = {"random_state": 0, "n_jobs": joblib.cpu_count()} | settings
 
     def fit(self, X: pd.DataFrame, y: Targets, groups: np.ndarray | None = None) -> Self:
         with ExitStack() as patched:
             for name, value in self.patches.items():
-                patched.enter_context(patch(f"condflow.neural.{name}", value))
+                patched.enter_context(patch(f"condflow.ensemble.{name}", value))
             self.model = NormalizingFlowNetwork(**self.settings).fit(X, y, groups=groups)
         return self
 
@@ -93,11 +93,11 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "no-scouted": _without(recipe="scouted"),
     "no-sharp": _without(recipe="sharp"),
     "no-smooth": _without(recipe="smooth"),
-    "no-contrasts": _without(reading="contrasts"),
+    "no-contrasts": _without(reading="minor_components"),
     "no-widening": {
         "patches": {
-            "race.WIDENINGS": np.zeros(1),
-            "blending._scores_at": lambda checkpoint, widening: checkpoint.row_scores[0],
+            "early_stopping.LOG_TEMPERATURES": np.zeros(1),
+            "temperature.scores_at": lambda row_scores, log_temperature: row_scores[0],
         }
     },
 }

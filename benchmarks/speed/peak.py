@@ -16,9 +16,9 @@ from benchmarks.speed.measuring import Cases, best_time, scaled, timed
 from benchmarks.speed.tables import arrays
 from condflow import NormalizingFlowNetwork
 from condflow.ensemble import fitting
-from condflow.features.base_learners import Scouts
-from condflow.nn.mlp import Network
-from condflow.training.batches import Feeder
+from condflow.features.base_learners import BaseLearners
+from condflow.nn.mlp import MLP
+from condflow.training.batches import BatchLoader
 from condflow.training.member import Member
 
 
@@ -31,14 +31,14 @@ def machine_peak(size: int) -> float:
     return 2 * size**3 / min(map(best_time, products))
 
 
-def flops_per_row(network: Network) -> int:
+def flops_per_row(network: MLP) -> int:
     """Forward, and the gradients of the weights and, past the first layer, of the inputs."""
     parts = network.parts(np.zeros(network.size))
     first, *later = (layer.size for layer in parts.layers)
     return 2 * (2 * (first + parts.skip.size) + 3 * sum(later))
 
 
-def products_alone(network: Network, batch_size: int, n_steps: int) -> float:
+def products_alone(network: MLP, batch_size: int, n_steps: int) -> float:
     """Processor seconds a step, in a compiled loop that has a step's products and little else."""
     rng = np.random.default_rng(0)
     x = rng.standard_normal((network.width, batch_size), dtype=np.float32)
@@ -88,10 +88,10 @@ def _profile() -> Iterator[Counter]:
         return patch.object(owner, name, wrapper)
 
     with (
-        watched(Scouts, "fit", "scouts", time.process_time),
-        watched(fitting, "race", "race", time.process_time),
-        watched(Feeder, "batches", "batches", time.thread_time),
-        watched(Member, "judge", "judging", time.thread_time),
+        watched(BaseLearners, "fit", "base learners", time.process_time),
+        watched(fitting, "train_candidates", "training", time.process_time),
+        watched(BatchLoader, "batches", "batches", time.thread_time),
+        watched(Member, "validate", "validation", time.thread_time),
     ):
         yield totals
 
@@ -106,7 +106,7 @@ def peak(scale: float) -> Cases:
     network, size = model.ensemble_.network, model.settings_["batch_size"]
     flops, cores = totals["steps"] * size * flops_per_row(network), joblib.cpu_count()
     products = totals["steps"] * products_alone(network, size, scaled(2000, scale))
-    compiled = totals["race"] - totals["batches"] - totals["judging"]
+    compiled = totals["training"] - totals["batches"] - totals["validation"]
     yield (
         "GFLOP/s",
         {
@@ -121,10 +121,10 @@ def peak(scale: float) -> Cases:
         {
             "compiled steps: matrix products": products,
             "compiled steps: activations, flows, optimiser, dispatch": compiled - products,
-            "scouts (trees and linear models whose guesses are inputs)": totals["scouts"],
+            "base learners": totals["base learners"],
             "batches: shuffling and noise, in NumPy": totals["batches"],
-            "judging on held-out rows": totals["judging"],
-            "reading, encoding and blending": busy - totals["race"] - totals["scouts"],
+            "validation on held-out rows": totals["validation"],
+            "reading, encoding and stacking": busy - totals["training"] - totals["base learners"],
             "idle": cores * seconds - busy,
         },
     )

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         MixtureDensityNetwork,
         NormalizingFlowNetwork,
     )
+    from condflow.nn.flow_head import FlowHead
     from condflow.targets.target import Target
 
 __version__ = "0.1.0"
@@ -21,6 +22,7 @@ __all__ = [
     "ConditionalKDE",
     "Conformal",
     "Distribution",
+    "FlowHead",
     "KernelMixtureNetwork",
     "LeastSquaresCDE",
     "MixtureDensityNetwork",
@@ -44,6 +46,7 @@ _HOMES = {
         "MixtureDensityNetwork",
         "NormalizingFlowNetwork",
     ],
+    "nn.flow_head": ["FlowHead"],
     "targets.target": ["Target"],
 }
 

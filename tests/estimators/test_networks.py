@@ -15,7 +15,7 @@ from condflow import (
     NormalizingFlowNetwork,
     simulators,
 )
-from condflow.nn.batched_mlp import Stack
+from condflow.nn.batched_mlp import BatchedMLP
 from tests.contract import check_distribution
 
 NETWORKS = [NormalizingFlowNetwork, MixtureDensityNetwork, KernelMixtureNetwork]
@@ -130,8 +130,8 @@ def test_entropy_penalty_favours_few_components():
     def entropy(penalty):
         model = MixtureDensityNetwork(3, entropy_penalty=penalty, epochs=60, n_members=1, **FAST)
         ensemble = model.fit(X, y).ensemble_
-        x = ensemble.inputs.transform(X, ensemble.scouts)
-        networks = Stack(ensemble.network, ensemble.stack)
+        x = ensemble.inputs.transform(X, ensemble.base_learners)
+        networks = BatchedMLP(ensemble.network, ensemble.stack)
         parts = ensemble.network.head.components(networks.raw(x), networks.shared)
         return stats.entropy(np.exp(parts.log_weights)).mean()
 

@@ -11,8 +11,7 @@ from numpy.testing import assert_array_equal
 
 from condflow import NormalizingFlowNetwork, Target, simulators
 from condflow.data import schema
-from condflow.ensemble import fitting
-from condflow.ensemble import selection as race
+from condflow.ensemble import early_stopping, fitting
 from condflow.io import parquet_stream as parquet_rows
 from tests.estimators.crashes import killer
 
@@ -157,10 +156,10 @@ def test_a_streamed_row_does_not_see_its_own_target_in_its_level(tmp_path, monke
     rows = wiggly(8000, 0).with_columns(id=pl.format("row {}", pl.int_range(8000)))
     rows.write_parquet(tmp_path / "rows.parquet")
     seen = []
-    monkeypatch.setattr(fitting, "play_round", lambda _, source, *rest: seen.append(source))
+    monkeypatch.setattr(fitting, "train_round", lambda _, source, *rest: seen.append(source))
     model = network(epochs=1).fit_parquet(tmp_path, "y")
-    assert model.ensemble_.scouts.level_means.table.any()
-    place = model.ensemble_.inputs.layout["scouts"].stop - 1
+    assert model.ensemble_.base_learners.encoding.table.any()
+    place = model.ensemble_.inputs.layout["base_learners"].stop - 1
     assert len(seen) == 7
     assert max(np.abs(source.x[:, place]).max() for source in seen) < 1e-9
 
@@ -213,10 +212,10 @@ def test_members_train_on_a_dask_cluster_though_a_worker_dies(tmp_path, monkeypa
     expected = network().fit(X, y).predict(X)
     die_once = killer(tmp_path / "killed")
 
-    def play_or_die(cohort, source, judges, step, n_pairs, real=race._play):
+    def play_or_die(cohort, source, judges, step, n_pairs, real=early_stopping._train_task):
         return real(cohort, source, judges, die_once(step) if step > 40 else step, n_pairs)
 
-    monkeypatch.setattr(race, "_play", play_or_die)
+    monkeypatch.setattr(early_stopping, "_train_task", play_or_die)
     cluster = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with (
         distributed.LocalCluster(

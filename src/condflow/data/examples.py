@@ -1,13 +1,15 @@
 """The rows that an estimator learns from."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from condflow.numerics.arrays import Floats
+
+MAX_INSET = 0.5  # on the standard scale
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,20 @@ class Examples:
     @property
     def points(self) -> Floats:
         """One value for each observation: its interval's middle, or just inside a wide one."""
-        inset = np.minimum((self.upper - self.lower) / 2, 0.5)
+        inset = np.minimum((self.upper - self.lower) / 2, MAX_INSET)
         return np.clip(0.0, self.lower + inset, self.upper - inset)
+
+    def dequantized(self) -> Self:
+        """With several targets, a fixed random point of each cell in place of the cell."""
+        if self.lower.shape[1] == 1:
+            return self
+        y = dequantize(self.lower, self.upper, np.random.default_rng(0))
+        return replace(self, lower=y, upper=y)
+
+
+def dequantize(lower: np.ndarray, upper: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A random point of each cell. Several targets have no joint CDF to take differences of."""
+    return lower + (upper - lower) * rng.random(lower.shape, dtype=lower.dtype)
 
 
 class Stream(NamedTuple):

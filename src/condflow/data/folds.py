@@ -1,4 +1,4 @@
-"""Which rows each network trains on, and which rows judge it."""
+"""Which rows each network trains on, and which rows validate it."""
 
 from collections.abc import Iterable
 from numbers import Integral
@@ -8,8 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from condflow.data.examples import Examples
+from condflow.numerics.distinct import distinct_rows
 
 Indices = NDArray[np.intp]
+
+# Equal rows are copies only if the features or the targets alone tell this many rows apart.
+VARIED_SHARE, MIN_VARIED = 0.8, 20
+LEFTOVER_BLOCKS = 3
 
 
 class Fold(NamedTuple):
@@ -86,7 +91,7 @@ def holding_each_row_once(folds: list[Fold], examples: Examples) -> list[Fold]:
         unclaimed[held] = False
     # Such as the first stretch of a time series. Blocks of neighbours or of groups leak least.
     units = everything if examples.groups is None else examples.groups
-    for block in np.array_split(np.unique(units[unclaimed]), 3):
+    for block in np.array_split(np.unique(units[unclaimed]), LEFTOVER_BLOCKS):
         inside = np.isin(units, block)
         parts.append(
             Fold(
@@ -103,17 +108,7 @@ def _copies(examples: Examples) -> Indices:
     Where features and targets both take few values, equal rows are chance and stay apart:
     holding them out together would hide whole outcomes from a network.
     """
-    features, targets = _labels(examples.columns), _labels(examples.points)
-    rows = _labels(np.column_stack([features, targets]))
-    telling = max(features.max(), targets.max()) >= max(0.8 * rows.max(), 20)
-    return rows if telling else np.arange(len(examples))
-
-
-def _labels(rows: np.ndarray) -> Indices:
-    """Equal labels for equal rows, in order of first appearance, which no change of unit alters."""
-    digest = np.zeros(len(rows), dtype=np.uint64)
-    for column in rows.T:
-        digest = (digest ^ column.view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
-        digest ^= digest >> np.uint64(32)
-    _, first, labels = np.unique(digest, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(first))[labels]
+    features, targets = (distinct_rows(part)[1] for part in (examples.columns, examples.points))
+    rows = distinct_rows(np.column_stack([features, targets]))[1]
+    varied = max(features.max(), targets.max()) >= max(VARIED_SHARE * rows.max(), MIN_VARIED)
+    return rows if varied else np.arange(len(examples))

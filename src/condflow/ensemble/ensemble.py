@@ -7,19 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from condflow.distribution.density import Density
-from condflow.ensemble.recipes import Recipe
-from condflow.features.base_learners import Scouts
-from condflow.features.imputation import StandIns
+from condflow.features.base_learners import BaseLearners
+from condflow.features.imputation import MultipleImputation
 from condflow.features.inputs import Inputs
-from condflow.nn.batched_mlp import Stack
-from condflow.nn.mlp import Network
+from condflow.nn.batched_mlp import BatchedMLP
+from condflow.nn.mlp import MLP
 from condflow.numerics.arrays import Floats
 from condflow.persistence.registry import DropsCaches, stored
+from condflow.training.recipes import Recipe
 
 
 @stored("Progress")
 @dataclass(frozen=True)
-class Progress:
+class HistoryPoint:
     """One point of a training curve. The losses are on the target's standard scale."""
 
     recipe: str
@@ -28,50 +28,50 @@ class Progress:
     validation_nll: float
 
 
-@stored("Outcome")
+@stored("Outcome", temperature="widening")
 @dataclass(frozen=True)
-class Outcome:
+class RecipeResult:
     """How a recipe fared. Its networks are in the model if its weight is above zero."""
 
     recipe: Recipe
     weight: float
     epochs: float
     validation_nll: float
-    widening: float  # the factor on its scales
+    temperature: float  # the factor on the standard deviation of its base
 
 
-@stored("Ensemble")
+@stored("Ensemble", base_learners="scouts", imputation="stand_ins", log_temperatures="widenings")
 @dataclass(frozen=True)
 class Ensemble(DropsCaches):
     inputs: Inputs
-    scouts: Scouts | None
-    stand_ins: StandIns
-    network: Network
+    base_learners: BaseLearners | None
+    imputation: MultipleImputation
+    network: MLP
     stack: NDArray[np.float32]  # (M, size)
-    widenings: Floats  # (M,)
+    log_temperatures: Floats  # (M,)
     weights: Floats  # (M,), summing to 1
 
     @cached_property
-    def _networks(self) -> Stack:
+    def _networks(self) -> BatchedMLP:
         # In single precision, BLAS would round a row's answer by its place in the batch.
-        return Stack(self.network, self.stack.astype(float))
+        return BatchedMLP(self.network, self.stack.astype(float))
 
     @cached_property
-    def _each_network(self) -> list[Stack]:
-        return [Stack(self.network, weights[None].astype(float)) for weights in self.stack]
+    def _each_network(self) -> list[BatchedMLP]:
+        return [BatchedMLP(self.network, weights[None].astype(float)) for weights in self.stack]
 
     @property
     def floats_per_row(self) -> int:
         return 2 * len(self.stack) * self.network.head.n_raw + self.inputs.width
 
     def density(self, columns: Floats) -> Density:
-        raw = self._networks.raw(self.inputs.transform(columns, self.scouts, float, "F"))
-        unknown = self.stand_ins.needed(columns)
+        raw = self._networks.raw(self.inputs.transform(columns, self.base_learners, float, "F"))
+        unknown = self.imputation.needed(columns)
         if unknown.any():
             rows = np.flatnonzero(unknown.any(axis=1))
-            for member, values in enumerate(self.stand_ins.values):
+            for member, values in enumerate(self.imputation.values):
                 filled = np.where(unknown[rows], values, columns[rows])
-                x = self.inputs.transform(filled, self.scouts, float, "F")
+                x = self.inputs.transform(filled, self.base_learners, float, "F")
                 raw[:, member, rows] = self._each_network[member].raw(x)[:, 0]
         shared = self._networks.shared
-        return self.network.head.density(raw, shared, self.widenings[:, None], self.weights)
+        return self.network.head.density(raw, shared, self.log_temperatures[:, None], self.weights)

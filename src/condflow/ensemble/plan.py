@@ -5,15 +5,45 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Self
 
-from condflow.ensemble.recipes import COLUMNS, EFFORTS, SCREENED, SPARSE, Effort, Recipe, Schedule
-from condflow.estimators.settings import is_auto
 from condflow.features.inputs import KINDS
+from condflow.training.recipes import (
+    COLUMNS,
+    SCOUTED,
+    SCREENED,
+    SHARP,
+    SMOOTH,
+    SPARSE,
+    Recipe,
+    Schedule,
+)
 
 RULE_OF_THUMB = (1.06, 4.0)
-LARGE_TABLE = 20_000  # rows, from which networks are wider and batches larger
-HUGE_TABLE = 150_000
-STEPS_PER_ROOT = 36
+LARGE_TABLE, HUGE_TABLE = 20_000, 150_000  # rows
+# On a small, a large and a huge table. Wider layers move further in one step, so rates are lower.
+UNITS, BATCH_SIZES, RATE_DIVISORS = (64, 128, 128), (128, 256, 512), (1, 3, 3)
+STEPS_PER_ROOT = 36  # of the rows, in batches of up to `FULL_BATCH`; larger ones take fewer steps
+FULL_BATCH, MIN_STEPS, MIN_EPOCHS = 256, 1000, 3
 STREAMED_ROWS = 10_000_000  # a shorter stream is read several times
+
+
+@dataclass(frozen=True)
+class Effort:
+    recipes: tuple[Recipe, ...]
+    members: tuple[int, int, int]  # of each recipe, on a small, a large and a huge table
+    n_trees: int  # for each fold of the base learners; their final forest has twice as many
+    work: float  # multiplies the number of steps
+    depth: int
+
+
+EFFORTS = {
+    "fast": Effort((SCOUTED, SHARP), members=(2, 2, 1), n_trees=12, work=0.6, depth=2),
+    "balanced": Effort((SCOUTED, SHARP, SMOOTH), members=(4, 2, 2), n_trees=24, work=1.0, depth=2),
+    "best": Effort((SCOUTED, SHARP, SMOOTH), members=(8, 4, 3), n_trees=48, work=2.5, depth=3),
+}
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
 
 
 @dataclass(frozen=True)
@@ -28,6 +58,7 @@ class Plan:
     n_members: int | None  # None lets several recipes share the model
     members_per_recipe: int
     bayesian: bool | str
+    cv: Any
 
     @classmethod
     def of(cls, settings: dict[str, Any], n_rows: int, n_dimensions: int) -> Self:
@@ -39,17 +70,16 @@ class Plan:
         effort, epochs = EFFORTS[settings["effort"]], chosen("epochs", None)
         early_stopping = bool(chosen("early_stopping", epochs is None))
         size = (n_rows >= LARGE_TABLE) + (n_rows >= HUGE_TABLE)
-        # Wider layers move further in one step.
         automatic = [
-            replace(r, learning_rate=r.learning_rate / (1, 3, 3)[size])
+            replace(r, learning_rate=r.learning_rate / RATE_DIVISORS[size])
             for r in (*effort.recipes, SPARSE)
         ]
         recipes = _recipes(automatic, settings, n_rows, n_dimensions)
-        automatic_batch = (128, 256, 512)[size]  # on a smaller table, it repeats rows
+        automatic_batch = BATCH_SIZES[size]  # on a smaller table, it repeats rows
         return cls(
             effort,
             recipes if early_stopping else recipes[:1],  # nothing could choose among them
-            tuple(map(int, chosen("hidden_sizes", [(64, 128, 128)[size]] * effort.depth))),
+            tuple(map(int, chosen("hidden_sizes", [UNITS[size]] * effort.depth))),
             chosen("activation", "silu"),
             int(min(chosen("batch_size", automatic_batch), max(n_rows, automatic_batch))),
             epochs,
@@ -57,26 +87,19 @@ class Plan:
             chosen("n_members", None),
             effort.members[size],
             settings["bayesian"],
+            settings["cv"],
         )
 
     def schedule(self, n_rows: int) -> Schedule:
         """For networks that train on this many rows."""
         if self.epochs is None:
-            # The rows seen grow as the root of the rows there are, but make at least three epochs.
-            pace = min(1.0, 256 / self.batch_size)
-            steps = max(
-                1000, STEPS_PER_ROOT * pace * math.sqrt(n_rows), 3 * n_rows / self.batch_size
-            )
+            by_root = STEPS_PER_ROOT * min(1.0, FULL_BATCH / self.batch_size) * math.sqrt(n_rows)
+            steps = max(MIN_STEPS, by_root, MIN_EPOCHS * n_rows / self.batch_size)
             n_steps = round(self.effort.work * steps)
         else:
             n_steps = math.ceil(self.epochs * max(n_rows / self.batch_size, 1))
-        return Schedule(
-            self.batch_size,
-            n_steps,
-            with_dropout=any(recipe.dropout for recipe in self.recipes) and bool(self.hidden_sizes),
-            bayesian=bool(self.bayesian),
-            learned_prior=self.bayesian == "learned_prior",
-        )
+        dropout = any(recipe.dropout for recipe in self.recipes) and bool(self.hidden_sizes)
+        return Schedule(self.batch_size, n_steps, dropout, self.bayesian)
 
     def passes(self, n_rows: int) -> int:
         """Through a stream of this many rows."""
@@ -94,16 +117,16 @@ def _recipes(
     allowed: tuple[str, ...] = (*KINDS, SCREENED)
     if settings["features"] == "plain":
         allowed = COLUMNS
-    elif stated.get("x_noise"):  # sharp views of the clean columns would undo the noise
-        allowed = (*COLUMNS, "scouts", SCREENED)
+    elif stated.get("x_noise"):  # expansions of the clean columns would undo the noise
+        allowed = (*COLUMNS, "base_learners", SCREENED)
     distinct: dict[Recipe, Recipe] = {}
     for recipe in automatic:
         if SCREENED in recipe.reads and SCREENED not in allowed:
             continue
-        own = replace(
+        changed = replace(
             recipe, reads=tuple(kind for kind in recipe.reads if kind in allowed), **stated
         )
-        distinct.setdefault(replace(own, name=""), own)
+        distinct.setdefault(replace(changed, name=""), changed)
     return tuple(distinct.values())
 
 

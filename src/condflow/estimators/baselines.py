@@ -13,10 +13,11 @@ from condflow.estimators.base import DensityEstimator
 from condflow.estimators.kernels import UncensoredEstimator
 from condflow.features.encoding import Encoder
 from condflow.kernels.kde import choose_bandwidths
-from condflow.kernels.points import Points, dequantized, nearness
+from condflow.kernels.points import Points, nearness
 from condflow.kernels.smoother import moments
 from condflow.numerics.arrays import Floats, normal_log_mass, normal_logpdf
-from condflow.numerics.centers import choose_centers, cluster_means, distinct_rows
+from condflow.numerics.centers import choose_centers, cluster_means
+from condflow.numerics.distinct import distinct_rows
 from condflow.persistence.registry import stored
 
 _PENALTIES = np.geomspace(1e-6, 1e6, 25)
@@ -39,7 +40,7 @@ class LinearBaseline(DensityEstimator):
         self.target = target
 
     def _fit(self, train: Examples, validation: Examples | None) -> None:
-        train, validation = dequantized(train), validation and dequantized(validation)
+        train, validation = train.dequantized(), validation and validation.dequantized()
         encoder = Encoder.fit(self.schema_, train.columns, train.weights)
         x, y, weights = _design(encoder, train.columns), train.points, train.weights
         weighted = x.T * weights

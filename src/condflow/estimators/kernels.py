@@ -229,7 +229,7 @@ class LeastSquaresCDE(KernelEstimator):
             rng,
         )
         self.bandwidth_ = tuple(np.split(widths, [train.x.shape[1]]))
-        return least_squares.solve(train.untied(rng), centers, widths, self.regularization_)
+        return least_squares.solve(train.jittered(rng), centers, widths, self.regularization_)
 
 
 def _is_rule(name: str, value: Any, rules: tuple[str, ...]) -> bool:

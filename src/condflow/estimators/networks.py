@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-import numpy as np
-
 from condflow.data.examples import Examples
+from condflow.ensemble.plan import is_auto
 from condflow.estimators.neural import NetworkEstimator
-from condflow.estimators.settings import is_auto
 from condflow.flows import Affine, Autoregressive, Flow, Spline, Tail, chain_of
-from condflow.nn.heads import FlowHead, Head
+from condflow.nn.heads import Head
 from condflow.nn.mixture_heads import KernelHead, MixtureHead
+from condflow.nn.model import NormalizingFlow
+from condflow.numerics.distinct import distinct_rows
 from condflow.persistence.registry import stored
 
 MAX_CENTERS = 10_000
@@ -37,7 +37,7 @@ class NormalizingFlowNetwork(NetworkEstimator):
             if d > 1:
                 flows = (Autoregressive(flows),)
         chain = chain_of(flows, d)
-        return FlowHead(chain), {"flows": chain.flows}
+        return NormalizingFlow(chain), {"flows": chain.flows}
 
 
 @stored("MixtureDensityNetwork")
@@ -55,6 +55,7 @@ class MixtureDensityNetwork(NetworkEstimator):
 
     def _head(self, train: Examples) -> tuple[Head, dict[str, Any]]:
         d = train.lower.shape[1]
+        # A curved joint density takes many components, but each costs d^2 parameters.
         automatic = 24 if d in (2, 3) and len(train) >= 2000 else 8 if d <= 8 else 4
         count = automatic if is_auto(self.n_components) else int(self.n_components)
         return MixtureHead(d, float(self.entropy_penalty), count), {"n_components": count}
@@ -80,7 +81,7 @@ class KernelMixtureNetwork(NetworkEstimator):
     def _head(self, train: Examples) -> tuple[Head, dict[str, Any]]:
         d = train.lower.shape[1]
         if self.center_method == "all":
-            count = len(np.unique(train.points, axis=0))
+            count = len(distinct_rows(train.points)[0])
         else:
             count = (48 if d == 1 else 192) if is_auto(self.n_centers) else int(self.n_centers)
         if count > MAX_CENTERS:

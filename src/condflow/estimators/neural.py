@@ -14,9 +14,9 @@ from threadpoolctl import threadpool_limits
 
 from condflow.data.examples import Examples, Stream
 from condflow.distribution.density import Density
-from condflow.ensemble.plan import Plan
+from condflow.ensemble.plan import Plan, is_auto
+from condflow.ensemble.settings import check_settings
 from condflow.estimators.base import DensityEstimator
-from condflow.estimators.settings import check_settings, is_auto
 from condflow.nn.heads import Head
 from condflow.numerics.arrays import Floats
 from condflow.targets.outliers import clip_outliers
@@ -121,19 +121,17 @@ class NetworkEstimator(DensityEstimator):
         head, head_settings = self._head(train)
 
         # Imported here, since loading a model and predicting need no JAX.
-        from condflow.ensemble.fitting import Fitting
+        from condflow.ensemble.fitting import fit_ensemble
         from condflow.progress import progress_bar
 
-        rng = self._rng()
         with (
             threadpool_limits(1, "blas"),  # the members fill the cores
             Parallel(self.n_jobs, prefer="threads") as parallel,
             progress_bar("Training", self.verbose) as report,
         ):
-            fitting = Fitting(
-                plan, head, self.schema_, train, validation, self.cv, rng, parallel, report
+            self.ensemble_, self.recipes_, self.history_ = fit_ensemble(
+                plan, head, self.schema_, train, validation, stream, self._rng(), parallel, report
             )
-            self.ensemble_, self.recipes_, self.history_ = fitting.run(stream)
         self.settings_ = head_settings | {
             "hidden_sizes": plan.hidden_sizes,
             "activation": plan.activation,

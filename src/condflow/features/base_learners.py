@@ -1,4 +1,4 @@
-"""Cheap regressions whose predictions become inputs of the network."""
+"""The base learners of the stack: cheap regressions whose predictions are inputs of the network."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,28 +11,29 @@ from condflow.data.examples import Examples
 from condflow.data.folds import Fold, Indices, holding_each_row_once
 from condflow.features.encoding import Encoder
 from condflow.features.forest import Forest
-from condflow.features.target_encoding import Effects, LevelMeans, has_many_levels
+from condflow.features.target_encoding import TargetEncoder, TargetEncoding, has_many_levels
 from condflow.numerics.arrays import Floats
 from condflow.numerics.parallel import slices
 from condflow.persistence.registry import stored
 
 RIDGE_ROWS, RIDGE_BLOCK = 20_000, 2048
 MAX_FORESTS = 4
-N_GUESSES = 3  # the ridge's, and the mean of each half of the forest
-VOTE_LEVELS = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
+MIN_SPREAD, TYPICAL_LOG_SPREAD = 0.01, -1.0  # of the trees' predictions for a row
+N_PREDICTIONS = 3  # the ridge's, and the mean of each half of the forest
+TREE_QUANTILES = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
 
 
-class Scout(Protocol):
+class BaseLearner(Protocol):
     def predict(self, x: np.ndarray) -> Floats: ...
 
 
-Fitted = TypeVar("Fitted", bound=Scout)
+Fitted = TypeVar("Fitted", bound=BaseLearner)
 
 
 def cross_fit(
     fit: Callable[[Indices, int], Fitted], x: np.ndarray, parts: list[Fold], parallel: Parallel
 ) -> tuple[Fitted, Floats]:
-    """The scout of all rows, and for each row the prediction of a scout that never saw its fold."""
+    """The learner of all rows, and each row's prediction by one that never saw its fold."""
 
     def predict_held(number: int, fold: Fold) -> Floats:
         return fit(fold.train, number).predict(x[fold.held])
@@ -88,8 +89,8 @@ class Ridge:
 
 @stored("Votes")
 @dataclass(frozen=True)
-class Votes:
-    """What the trees say: the mean of each half of them, their log spread and a few quantiles."""
+class ForestFeatures:
+    """Of the trees' predictions: the mean of each half, the log spread and a few quantiles."""
 
     forests: tuple[Forest, ...]
 
@@ -102,28 +103,30 @@ class Votes:
         return cls(tuple(Forest.fit(x, share, weights, n_trees, rng) for share in shares))
 
     def predict(self, x: np.ndarray) -> Floats:
-        votes = np.concatenate([forest.votes(x) for forest in self.forests], axis=2, dtype=float)
-        mean = votes.mean(axis=0)
-        halves = [half.mean(axis=0) for half in np.array_split(votes, 2)]
-        summaries = [*halves, np.log(votes.std(axis=0) + 0.01) + 1.0]
-        if votes.shape[2] == 1:
-            ordered = np.sort(votes[..., 0].T.astype(np.float32, order="C"))
-            summaries.append(ordered[:, (VOTE_LEVELS * len(votes)).astype(int)] - mean)
+        by_tree = np.concatenate(
+            [forest.predictions(x) for forest in self.forests], axis=2, dtype=float
+        )
+        mean = by_tree.mean(axis=0)
+        halves = [half.mean(axis=0) for half in np.array_split(by_tree, 2)]
+        summaries = [*halves, np.log(by_tree.std(axis=0) + MIN_SPREAD) - TYPICAL_LOG_SPREAD]
+        if by_tree.shape[2] == 1:
+            ordered = np.sort(by_tree[..., 0].T.astype(np.float32, order="C"))
+            summaries.append(ordered[:, (TREE_QUANTILES * len(by_tree)).astype(int)] - mean)
         return np.hstack(summaries)
 
 
-@stored("Scouts")
+@stored("Scouts", encoding="level_means", forest="by_tree")
 @dataclass(frozen=True)
-class Scouts:
-    """Their outputs start with `N_GUESSES` predictions of all targets."""
+class BaseLearners:
+    """Their outputs start with `N_PREDICTIONS` predictions of all targets."""
 
-    level_means: LevelMeans
+    encoding: TargetEncoding
     ridge: Ridge
-    votes: Votes
+    forest: ForestFeatures
 
     @staticmethod
-    def count(encoder: Encoder, d: int) -> int:
-        return (N_GUESSES + 1 + len(encoder.categories)) * d + len(VOTE_LEVELS) * (d == 1)
+    def n_outputs(encoder: Encoder, d: int) -> int:
+        return (N_PREDICTIONS + 1 + len(encoder.categories)) * d + len(TREE_QUANTILES) * (d == 1)
 
     @classmethod
     def fit(
@@ -137,37 +140,39 @@ class Scouts:
         parallel: Parallel,
         streamed: Floats | float = 0.0,
     ) -> tuple[Self, Floats]:
-        """The scouts of all rows, and outputs for those rows that are out of fold.
+        """The learners of all rows, and outputs for those rows that are out of fold.
 
         `streamed` is the levels' tally of further rows.
         """
         levels, y, weights = encoder.levels(train.columns), train.points, train.weights
         folds = holding_each_row_once(folds, train)
 
-        def fit_means(rows: Indices, number: int) -> LevelMeans:
+        def fit_means(rows: Indices, number: int) -> TargetEncoding:
             dense = encoded[rows, : encoder.n_dense]
-            return Effects(encoder, levels[rows], dense, y[rows], weights[rows]).means(streamed)
+            return TargetEncoder(encoder, levels[rows], dense, y[rows], weights[rows]).encoding(
+                streamed
+            )
 
         def fit_ridge(rows: Indices, number: int) -> Ridge:
             rows = rows[:: 1 + len(rows) // max(RIDGE_ROWS, 10 * encoder.width)]
             return Ridge.fit(encoded[rows], y[rows], weights[rows])
 
-        def fit_votes(rows: Indices, number: int) -> Votes:
+        def fit_forest(rows: Indices, number: int) -> ForestFeatures:
             rng = np.random.default_rng([seed, number])
             size = n_trees if number else 2 * n_trees
-            return Votes.fit(for_trees[rows], y[rows], weights[rows], size, rng)
+            return ForestFeatures.fit(for_trees[rows], y[rows], weights[rows], size, rng)
 
         slow = has_many_levels(encoder).any()
-        level_means, means = cross_fit(fit_means, levels, folds, parallel if slow else Parallel(1))
+        encoding, means = cross_fit(fit_means, levels, folds, parallel if slow else Parallel(1))
         ridge, linear = cross_fit(fit_ridge, encoded, folds, parallel)
         for_trees = _for_trees(encoder, encoded, means)
-        votes, voted = cross_fit(fit_votes, for_trees, folds, parallel)
-        return cls(level_means, ridge, votes), np.hstack([linear, voted, means])
+        forest, summaries = cross_fit(fit_forest, for_trees, folds, parallel)
+        return cls(encoding, ridge, forest), np.hstack([linear, summaries, means])
 
     def predict(self, encoder: Encoder, columns: Floats, encoded: Floats) -> Floats:
-        means = self.level_means.predict(encoder.levels(columns))
-        voted = self.votes.predict(_for_trees(encoder, encoded, means))
-        return np.hstack([self.ridge.predict(encoded), voted, means])
+        means = self.encoding.predict(encoder.levels(columns))
+        summaries = self.forest.predict(_for_trees(encoder, encoded, means))
+        return np.hstack([self.ridge.predict(encoded), summaries, means])
 
 
 def _for_trees(encoder: Encoder, encoded: Floats, means: Floats) -> Floats:

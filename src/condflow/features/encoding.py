@@ -11,9 +11,12 @@ from condflow.numerics.arrays import Floats
 from condflow.persistence.registry import stored
 
 LINEAR_RANGE = 3.0  # in robust standard deviations
+WINSOR = 6  # typical distances from the median, beyond which a value does not move the scale
+LARGEST = 1e300
 MAX_INDICATORS = 128  # for one category; its rarer levels share the all-zero code
 MAX_TOTAL_INDICATORS = 2048
 CYCLES = (1.0, 7.0, 365.2425)  # of a date, in days
+MIN_PHASE = 0.01  # share of a cycle that the dates must cover
 SAMPLE = 100_000  # rows that suffice for a median
 
 Indices = NDArray[np.intp]
@@ -91,7 +94,7 @@ class Encoder:
         with np.errstate(over="ignore"):
             np.subtract(columns.T[self.numbers].T, self.centre, out=scaled)
             scaled *= self.gain
-        np.clip(scaled, -1e300, 1e300, out=scaled)
+        np.clip(scaled, -LARGEST, LARGEST, out=scaled)
         if self.compress:
             pull_in(scaled)
         angles = columns[:, self.dates] * (2 * np.pi / self.periods)
@@ -137,7 +140,7 @@ def _robust_spread(values: Floats, weights: Floats) -> tuple[float, float]:
     median = _median(values, weights)
     differs = values != median
     typical = _median(np.abs(values[differs] - median), weights[differs])
-    pulled_in = np.clip(values - median, -6 * typical, 6 * typical)
+    pulled_in = np.clip(values - median, -WINSOR * typical, WINSOR * typical)
     mean, deviation = _plain_spread(pulled_in, weights)
     return median + mean, max(deviation, 0.5 * typical)
 
@@ -148,7 +151,7 @@ def _cycles(days: Floats) -> list[float]:
     return [
         period
         for period in CYCLES
-        if len(days) and np.ptp(days) > 2 * period and np.ptp(days % period) > 0.01 * period
+        if len(days) and np.ptp(days) > 2 * period and np.ptp(days % period) > MIN_PHASE * period
     ]
 
 

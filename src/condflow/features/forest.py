@@ -8,19 +8,20 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from condflow.features.tree_traversal import Paths
+from condflow.features.tree_traversal import TreeTraversal
 from condflow.numerics.arrays import Floats
 from condflow.persistence.registry import DropsCaches, stored
 
+RESOLUTION = 2**-20  # of the targets: a power of two, so that their sums are exact
 MAX_LEAVES = 8192  # about, in each tree: bounds the model's size
 MAX_ROWS = 65_536  # that one tree sees
 FEATURE_SHARES = (0.2, 1.0)  # tried at a split, from the first tree to the last
 MAX_FEATURES = 32  # tried at one split
 
 
-def exactly_summable(y: Floats) -> Floats:
-    """Rounded, so that the units that y came in cannot break a tie between two splits."""
-    return np.round(y * 2**20) / 2**20
+def round_targets(y: Floats) -> Floats:
+    """Rounded, so that the units of y cannot break a tie between two splits."""
+    return np.round(y / RESOLUTION) * RESOLUTION
 
 
 @stored("Forest")
@@ -42,7 +43,7 @@ class Forest(DropsCaches):
         from sklearn.tree import ExtraTreeRegressor
 
         x, trees = np.asfortranarray(x, dtype=np.float32), []
-        y = exactly_summable(y)
+        y = round_targets(y)
         n_rows = min(len(x), MAX_ROWS)
         tree = ExtraTreeRegressor(
             min_samples_split=2 + 2 * (n_rows // MAX_LEAVES),
@@ -59,8 +60,8 @@ class Forest(DropsCaches):
         sizes = [tree.node_count for tree in trees]
         roots = np.cumsum([0, *sizes[:-1]])
         children = np.vstack([np.column_stack([t.children_left, t.children_right]) for t in trees])
-        own = np.arange(len(children))[:, None]
-        children = np.where(children < 0, own, children + np.repeat(roots, sizes)[:, None])
+        itself = np.arange(len(children))[:, None]
+        children = np.where(children < 0, itself, children + np.repeat(roots, sizes)[:, None])
         return cls(
             roots.astype(np.int32),
             np.concatenate([tree.feature.clip(min=0) for tree in trees]).astype(np.int32),
@@ -70,9 +71,9 @@ class Forest(DropsCaches):
         )
 
     @cached_property
-    def _paths(self) -> Paths:
-        return Paths(self.roots, self.feature, self.threshold, self.children, self.value)
+    def _traversal(self) -> TreeTraversal:
+        return TreeTraversal(self.roots, self.feature, self.threshold, self.children, self.value)
 
-    def votes(self, x: np.ndarray) -> NDArray[np.float32]:
+    def predictions(self, x: np.ndarray) -> NDArray[np.float32]:
         """Every tree's prediction, of shape (trees, n, d)."""
-        return self._paths.values_reached(x)
+        return self._traversal.values_reached(x)

@@ -1,4 +1,4 @@
-"""What the networks read where a value is unknown in a way that training never showed them."""
+"""Multiple imputation of missing values and new levels that training gave no examples of."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -10,15 +10,16 @@ from condflow.features.encoding import Encoder
 from condflow.numerics.arrays import Floats
 from condflow.persistence.registry import stored
 
+SAMPLE = 20_000  # rows that give the values
 MIN_MISSING = 5  # training rows, to learn what a missing value means
 MIN_RARE_SHARE = 0.05  # of training rows without an indicator, to learn what a new level means
 
 
 @stored("StandIns")
 @dataclass(frozen=True)
-class StandIns:
-    """Each member takes another of the column's training values, so that together they are as
-    unsure as the column's effect demands. One typical value would leave them falsely sure."""
+class MultipleImputation:
+    """Each member fills in a different one of the column's training values, so that the ensemble
+    widens by the column's effect. One typical value would make it overconfident."""
 
     values: Floats  # (M, columns)
     for_missing: NDArray[np.bool_]
@@ -28,7 +29,7 @@ class StandIns:
     def fit(
         cls, encoder: Encoder, columns: Floats, n_members: int, rng: np.random.Generator
     ) -> Self:
-        sample = columns[:: 1 + len(columns) // 20_000]
+        sample = columns[:: 1 + len(columns) // SAMPLE]
         missing, for_unseen = np.isnan(columns).sum(axis=0), np.zeros(columns.shape[1], bool)
         rare = encoder.indicator_of[encoder.levels(sample)] < 0
         rare &= ~np.isnan(sample[:, encoder.categories])

@@ -1,4 +1,4 @@
-"""What the network reads: encoded columns, other views of them, and scouts' predictions."""
+"""What the network reads: encoded columns, their expansions, and base learners' predictions."""
 
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -7,15 +7,17 @@ from typing import Literal, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from condflow.features.base_learners import Scouts
+from condflow.features.base_learners import BaseLearners
 from condflow.features.encoding import Encoder
-from condflow.features.expansion import Contrasts, Ramps
+from condflow.features.expansion import MinorComponents, PiecewiseLinear
 from condflow.numerics.arrays import Floats
 from condflow.numerics.parallel import slices, spread
 from condflow.persistence.registry import stored
 
-KINDS = ("numbers", "codes", "contrasts", "ramps", "scouts")
+KINDS = ("numbers", "codes", "minor_components", "piecewise_linear", "base_learners")
 MIN_RICH_WIDTH = 96
+MIN_PIECES = 64  # of the piecewise-linear encoding that a wide table has room for
+SAMPLE = 20_000  # rows that the expansions are fitted to
 BLOCK_ROWS, BLOCK_INPUTS = 16_384, 2**22  # transformed at once: the lesser
 
 
@@ -25,15 +27,15 @@ def padded(width: int) -> int:
     return max(16, -(-width // step) * step)
 
 
-@stored("Inputs")
+@stored("Inputs", minor_components="contrasts", piecewise_linear="ramps", n_predicted="n_scouts")
 @dataclass(frozen=True)
 class Inputs:
     """The constant 1, then each of `KINDS`, then zeros up to `width`."""
 
     encoder: Encoder
-    contrasts: Contrasts | None
-    ramps: Ramps | None
-    n_scouts: int
+    minor_components: MinorComponents | None
+    piecewise_linear: PiecewiseLinear | None
+    n_predicted: int  # outputs of the base learners
     width: int
 
     @classmethod
@@ -41,14 +43,19 @@ class Inputs:
         return cls(encoder, None, None, 0, padded(1 + encoder.width))
 
     @classmethod
-    def rich(cls, encoder: Encoder, columns: Floats, n_scouts: int) -> Self:
-        numbers = encoder.transform(columns[:: 1 + len(columns) // 20_000])[
-            :, : len(encoder.numbers)
-        ]
-        contrasts = Contrasts.fit(numbers)
-        taken = 1 + encoder.width + contrasts.axes.shape[1] + n_scouts
-        width = max(MIN_RICH_WIDTH, padded(taken + min(2 * numbers.shape[1], 64)))
-        return cls(encoder, contrasts, Ramps.fit(numbers, width - taken), n_scouts, width)
+    def rich(cls, encoder: Encoder, columns: Floats, n_predicted: int) -> Self:
+        sample = columns[:: 1 + len(columns) // SAMPLE]
+        numbers = encoder.transform(sample)[:, : len(encoder.numbers)]
+        minor_components = MinorComponents.fit(numbers)
+        taken = 1 + encoder.width + minor_components.axes.shape[1] + n_predicted
+        width = max(MIN_RICH_WIDTH, padded(taken + min(2 * numbers.shape[1], MIN_PIECES)))
+        return cls(
+            encoder,
+            minor_components,
+            PiecewiseLinear.fit(numbers, width - taken),
+            n_predicted,
+            width,
+        )
 
     @property
     def layout(self) -> dict[str, slice]:
@@ -56,9 +63,9 @@ class Inputs:
         sizes = [
             n_numbers,
             self.encoder.width - n_numbers,
-            self.contrasts.axes.shape[1] if self.contrasts else 0,
-            len(self.ramps.source) if self.ramps else 0,
-            self.n_scouts,
+            self.minor_components.axes.shape[1] if self.minor_components else 0,
+            len(self.piecewise_linear.source) if self.piecewise_linear else 0,
+            self.n_predicted,
         ]
         spans = pairwise(accumulate(sizes, initial=1))
         return {kind: slice(*span) for kind, span in zip(KINDS, spans, strict=True)}
@@ -66,22 +73,26 @@ class Inputs:
     def transform(
         self,
         columns: Floats,
-        scouts: Scouts | None,
+        base_learners: BaseLearners | None,
         dtype: DTypeLike = np.float32,
         order: Literal["C", "F"] = "C",
     ) -> np.ndarray:
-        """Without `scouts`, their place stays zero."""
+        """Without `base_learners`, their place stays zero."""
         x, layout = np.zeros((len(columns), self.width), dtype, order), self.layout
         x[:, 0] = 1.0
 
         def fill(rows: slice) -> None:
             block, encoded = x[rows], self.encoder.transform(columns[rows])
             block[:, 1 : 1 + self.encoder.width] = encoded
-            for kind, view in (("contrasts", self.contrasts), ("ramps", self.ramps)):
-                if view:
-                    block[:, layout[kind]] = view.transform(encoded[:, : len(self.encoder.numbers)])
-            if scouts:
-                block[:, layout["scouts"]] = scouts.predict(self.encoder, columns[rows], encoded)
+            for kind in ("minor_components", "piecewise_linear"):
+                if expansion := getattr(self, kind):
+                    block[:, layout[kind]] = expansion.transform(
+                        encoded[:, : len(self.encoder.numbers)]
+                    )
+            if base_learners:
+                block[:, layout["base_learners"]] = base_learners.predict(
+                    self.encoder, columns[rows], encoded
+                )
 
         spread(fill, slices(len(columns), min(BLOCK_ROWS, BLOCK_INPUTS // self.width)))
         return x

@@ -8,8 +8,9 @@ from scipy.stats import rankdata
 from condflow.numerics.arrays import Floats
 
 N_BINS = 6
+EDGE_ROWS = 1000  # that set the bins
 ROUNDS = 3
-FALSE_ALARMS = 0.2  # idle columns that each round is expected to keep
+FALSE_ALARMS = 0.2  # irrelevant columns that each round is expected to keep
 MAX_EXPLAINING = 64  # columns whose effects are taken out between rounds
 MAX_CELLS, MIN_ROWS = 10_000_000, 2000  # that are looked at
 
@@ -26,14 +27,14 @@ def relevant_columns(
     bins = _binned(x)
     # From ranks, so that a few huge targets decide nothing.
     residuals = scores = ndtri((rankdata(y[rows], axis=0).astype(float) - 0.5) / len(rows))
-    kept, chances = np.zeros(x.shape[1], dtype=bool), np.ones(x.shape[1])
+    kept, p_values = np.zeros(x.shape[1], dtype=bool), np.ones(x.shape[1])
     for _ in range(ROUNDS):
         signals = np.hstack([residuals, np.abs(residuals)])
         signals = weights * (signals - (weights * signals).sum(axis=0) / weights.sum())
-        chances = np.minimum(chances, _chances(bins, signals) * signals.shape[1])
-        if (kept == (found := chances * len(kept) < FALSE_ALARMS)).all():
+        p_values = np.minimum(p_values, _p_values(bins, signals) * signals.shape[1])
+        if (kept == (found := p_values * len(kept) < FALSE_ALARMS)).all():
             break
-        kept, strongest = found, np.argsort(chances)[: min(found.sum(), MAX_EXPLAINING)]
+        kept, strongest = found, np.argsort(p_values)[: min(found.sum(), MAX_EXPLAINING)]
         design = np.hstack([x[:, strongest], *(bins[:, strongest] == b for b in range(N_BINS))])
         root = np.sqrt(weights)
         residuals = scores - design @ np.linalg.lstsq(root * design, root * scores, rcond=1e-6)[0]
@@ -42,13 +43,13 @@ def relevant_columns(
 
 def _binned(x: np.ndarray) -> NDArray[np.uint8]:
     levels, bins = np.arange(1, N_BINS) / N_BINS, np.zeros(x.shape, dtype=np.uint8)
-    edges = np.quantile(x[:: 1 + len(x) // 1000], levels, axis=0)
+    edges = np.quantile(x[:: 1 + len(x) // EDGE_ROWS], levels, axis=0)
     for level, edge in zip(levels, edges, strict=True):
         bins += x >= edge if level < 0.5 else x > edge  # rare values on either side stay apart
     return bins
 
 
-def _chances(bins: np.ndarray, signals: Floats) -> Floats:
+def _p_values(bins: np.ndarray, signals: Floats) -> Floats:
     """For each column, the least p-value that a signal's mean is zero in all of its bins."""
     moments = np.hstack([signals, signals**2]).astype(np.float32)
     sums = np.array([moments.T @ (bins == b).astype(np.float32) for b in range(N_BINS)], float)

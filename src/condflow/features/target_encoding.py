@@ -1,4 +1,4 @@
-"""The targets' mean at each level of each category."""
+"""Target encoding: the targets' shrunk mean at each level of each category."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from condflow.data.examples import Examples, Stream
 from condflow.data.folds import Indices
 from condflow.features.encoding import MAX_INDICATORS, Encoder
-from condflow.features.forest import exactly_summable
+from condflow.features.forest import round_targets
 from condflow.numerics.arrays import Floats
 from condflow.numerics.parallel import slices
 from condflow.persistence.registry import stored
@@ -30,18 +30,18 @@ def has_many_levels(encoder: Encoder) -> NDArray[np.bool_]:
 
 @stored("LevelMeans")
 @dataclass(frozen=True)
-class LevelMeans:
+class TargetEncoding:
     table: Floats  # (levels + 1, d); the last row, of zeros, serves the level -1
 
     def predict(self, x: np.ndarray) -> Floats:
         return self.table[x].reshape(len(x), -1)
 
 
-class Effects:
-    """What some rows tell of each level. A tally (levels + 1, d + 1) has sums, then weights.
+class TargetEncoder:
+    """Tallies the targets by level. A tally (levels + 1, d + 1) has their sums, then the weights.
 
-    Among many levels each has few rows, whose other features would drown its effect. There, the
-    sums are of what the other features leave unexplained.
+    In a category of many levels each has few rows, so a plain mean would mostly reflect their
+    other features. There the sums are of the residuals of boosted trees on those features.
     """
 
     def __init__(
@@ -50,30 +50,30 @@ class Effects:
         self.encoder, self.many = encoder, has_many_levels(encoder)
         self.centre = np.average(y, axis=0, weights=weights)
         self.priors = np.full((len(encoder.indicator_of), y.shape[1]), PRIOR_ROWS)
-        self.own = self._sum(levels[:, ~self.many], y - self.centre, weights)
+        self.tally = self._sum(levels[:, ~self.many], y - self.centre, weights)
         if not self.many.any():
             return
-        self.few = self.means().table
-        self.explained = [
+        self.few = self.encoding().table
+        self.trees = [
             _boosted(self._others(levels, dense, j), y[:, j], weights) for j in range(y.shape[1])
         ]
         residuals = self._residuals(levels, dense, y)
         self.offset = np.average(residuals, axis=0, weights=weights)
         residuals -= self.offset
-        self.own = self.own + self._sum(levels[:, self.many], residuals, weights)
-        spans = np.array(list(pairwise([*encoder.first_level, len(self.own) - 1])))
+        self.tally = self.tally + self._sum(levels[:, self.many], residuals, weights)
+        spans = np.array(list(pairwise([*encoder.first_level, len(self.tally) - 1])))
         for column, (first, end) in zip(levels.T[self.many], spans[self.many], strict=True):
             known = column >= 0
-            self.priors[first:end] = _prior(self.own[first:end], residuals[known], weights[known])
+            self.priors[first:end] = _prior(self.tally[first:end], residuals[known], weights[known])
 
-    def means(self, more: Floats | float = 0.0) -> LevelMeans:
+    def encoding(self, more: Floats | float = 0.0) -> TargetEncoding:
         """Of these rows, and of those in the tally `more`."""
-        tally = self.own + more
-        return LevelMeans(tally[:, :-1] / (tally[:, -1:] + self.priors))
+        tally = self.tally + more
+        return TargetEncoding(tally[:, :-1] / (tally[:, -1:] + self.priors))
 
     def tallies(self, stream: Stream) -> Floats:
         """One for each fold of the stream."""
-        tallies = np.zeros((STREAM_FOLDS, *self.own.shape))
+        tallies = np.zeros((STREAM_FOLDS, *self.tally.shape))
         for chunk in stream.chunks():
             for fold, tally in enumerate(tallies):
                 tally += self._tally(chunk, slice(fold, None, STREAM_FOLDS))
@@ -96,20 +96,22 @@ class Effects:
         rows, slots = np.nonzero(levels >= 0)
         terms = np.column_stack([values * weights[:, None], weights]).T
         size = len(self.encoder.indicator_of)
-        return np.column_stack([np.bincount(levels[rows, slots], own[rows], size) for own in terms])
+        return np.column_stack(
+            [np.bincount(levels[rows, slots], term[rows], size) for term in terms]
+        )
 
     def _others(self, levels: Indices, dense: np.ndarray, target: int) -> np.ndarray:
         return np.hstack([dense, self.few[levels[:, ~self.many], target]], dtype=np.float32)
 
     def _residuals(self, levels: Indices, dense: np.ndarray, y: Floats) -> Floats:
-        guesses = [guess(self._others(levels, dense, j)) for j, guess in enumerate(self.explained)]
-        return y - np.column_stack(guesses)
+        fits = [predict(self._others(levels, dense, j)) for j, predict in enumerate(self.trees)]
+        return y - np.column_stack(fits)
 
 
 def _prior(tally: Floats, residuals: Floats, weights: Floats) -> Floats:
     """How far to shrink one category's means, for each target."""
     sums, sizes = tally[:, :-1], tally[:, -1]
-    if (pairs := sizes @ sizes - weights @ weights) < 1e-6:
+    if (pairs := sizes @ sizes - weights @ weights) < 1e-6:  # no level has two rows
         return np.full(sums.shape[1], PRIOR_LIMITS[1])
     # The covariance of two rows of one level is the variance of the levels' effects.
     between = ((sums**2).sum(axis=0) - weights**2 @ residuals**2) / pairs
@@ -119,7 +121,7 @@ def _prior(tally: Floats, residuals: Floats, weights: Floats) -> Floats:
 
 
 def _boosted(x: np.ndarray, y: Floats, weights: Floats) -> Callable[[np.ndarray], Floats]:
-    """The guess of a few boosted trees, too small to learn single rows."""
+    """The prediction of a few boosted trees, too small to learn single rows."""
     from sklearn.ensemble import HistGradientBoostingRegressor
 
     if not x.shape[1] or len(x) < 2:
@@ -130,10 +132,10 @@ def _boosted(x: np.ndarray, y: Floats, weights: Floats) -> Callable[[np.ndarray]
     rows = slice(None, None, 1 + len(x) // BOOSTED_ROWS)
     # On one thread, so that the number of cores changes no split.
     with threadpool_limits(1, "openmp"):
-        trees.fit(x[rows], exactly_summable(y[rows]), weights[rows])
+        trees.fit(x[rows], round_targets(y[rows]), weights[rows])
 
-    def guess(x: np.ndarray) -> Floats:
+    def predict(x: np.ndarray) -> Floats:
         with threadpool_limits(1, "openmp"):
             return trees.predict(x)
 
-    return guess
+    return predict

@@ -1,13 +1,13 @@
-"""Many rows walking down many trees at once, in few array operations for each level."""
+"""Tree traversal for many rows and trees at once, in few array operations for each level."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from condflow.numerics.parallel import slices
 
-WALKERS = 2**16  # at once
+AT_ONCE = 2**16  # pairs of a row and a tree
 LEVELS_PER_SWEEP = 4
-CROWDED = 0.7  # while this share still moves, sorting out the others costs more than it saves
+COMPACT_BELOW = 0.7  # finished pairs are dropped only once fewer than this share still move
 
 Integers = NDArray[np.int64]
 
@@ -18,11 +18,12 @@ def _ordered(values: np.ndarray) -> Integers:
     return (bits ^ (bits >> 31 & 0x7FFFFFFF)).astype(np.int64) + 2**31
 
 
-class Paths:
+class TreeTraversal:
     """Trees renumbered so that siblings are neighbours, with one integer for each node's split.
 
-    Its upper half is the left child. Its lower half carries over into that when a value above the
-    threshold is added, which gives the right child. A leaf leads to itself.
+    The integer's upper 32 bits are the left child, and its lower 32 are the complement of the
+    threshold. Adding a value above the threshold carries into the upper bits, which gives the
+    right child with no comparison. A leaf leads to itself.
     """
 
     def __init__(
@@ -45,14 +46,14 @@ class Paths:
         """Shape (trees, n, d)."""
         cells, starts = _ordered(x).ravel(), np.arange(0, x.size, x.shape[1])
         values = np.empty((self.n_trees, len(x), self.value.shape[1]), self.value.dtype)
-        for trees in slices(self.n_trees, WALKERS // len(x)):
+        for trees in slices(self.n_trees, AT_ONCE // len(x)):
             roots = np.arange(trees.start, trees.stop)
             leaves = self._descend(cells, np.tile(starts, len(roots)), roots.repeat(len(x)))
             values[trees] = self.value.take(leaves.reshape(len(roots), -1), axis=0)
         return values
 
     def _descend(self, cells: Integers, starts: Integers, nodes: Integers) -> Integers:
-        leaves, walking = np.empty_like(nodes), None
+        leaves, moving = np.empty_like(nodes), None
         # No path is longer than the list, so even a malformed file cannot loop for ever.
         for _ in range(len(self.splits)):
             for _ in range(LEVELS_PER_SWEEP):
@@ -62,12 +63,12 @@ class Paths:
                 nodes += self.splits.take(last, mode="clip")
                 nodes >>= 32
             moved = nodes != last
-            if (n_moved := np.count_nonzero(moved)) > CROWDED * len(nodes):
+            if (n_moved := np.count_nonzero(moved)) > COMPACT_BELOW * len(nodes):
                 continue
-            leaves[slice(None) if walking is None else walking] = nodes
+            leaves[slice(None) if moving is None else moving] = nodes
             if not n_moved:
                 return leaves
             kept = np.flatnonzero(moved)
             nodes, starts = nodes.take(kept), starts.take(kept)
-            walking = kept if walking is None else walking.take(kept)
+            moving = kept if moving is None else moving.take(kept)
         raise ValueError("The model is damaged: one of its trees has a loop.")

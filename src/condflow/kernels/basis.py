@@ -44,11 +44,11 @@ class Basis:
             grid, blocks = np.arange(start, stop, width / 2), []
             stretches = ((centers - distinct[0]) // (_STRETCH * width)).astype(int)
             order = np.argsort(stretches, kind="stable")
-            for own in np.split(order, np.flatnonzero(np.diff(stretches[order])) + 1):
-                first = 2 * _STRETCH * stretches[own[0]]
+            for members in np.split(order, np.flatnonzero(np.diff(stretches[order])) + 1):
+                first = 2 * _STRETCH * stretches[members[0]]
                 near = slice(first, first + _BAND)
-                shares = normalize(-(((centers[own, None] - grid[near]) / width) ** 2))[0]
-                blocks.append(Block(own, near, shares))
+                shares = normalize(-(((centers[members, None] - grid[near]) / width) ** 2))[0]
+                blocks.append(Block(members, near, shares))
             return cls(blocks, grid, width / np.sqrt(2))
         if 2 * len(distinct) < len(centers):
             ties = csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
@@ -57,9 +57,9 @@ class Basis:
 
     def mixture(self, logits: Floats, unit: float) -> Univariate:
         """For the kernels' logits (n, K), which it overwrites."""
-        heights, sums = relative(logits)[0], np.zeros((len(logits), len(self.means)))
+        kernel_weights, sums = relative(logits)[0], np.zeros((len(logits), len(self.means)))
         for kernels, gaussians, shares in self.blocks:
-            sums[:, gaussians] += take_last(heights, kernels) @ shares
+            sums[:, gaussians] += take_last(kernel_weights, kernels) @ shares
         log_weights, scales = normalized(np.log(sums).T), np.full((1, 1), self.width * unit)
         means = self.means[:, None] * unit
         return gaussian_mixture(log_weights, means, scales, shared=True).marginal(0)

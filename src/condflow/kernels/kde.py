@@ -33,8 +33,8 @@ def choose_bandwidths(
     if rule == "normal_reference":
         return reference
     if rule == "cv_ls":
-        train = train.sample(_LEAST_SQUARES_ROWS, rng).untied(rng)
-        validation = validation and validation.untied(rng)
+        train = train.sample(_LEAST_SQUARES_ROWS, rng).jittered(rng)
+        validation = validation and validation.jittered(rng)
     queries = held_out(train, validation, rng)
     if queries is None:
         return reference

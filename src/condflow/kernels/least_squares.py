@@ -70,7 +70,7 @@ def choose_smoothing(
     splits = _splits(train, validation, rng) if free.any() else []
     if not splits:
         return settings(start[free])
-    folds = [(seen.untied(rng), centers_of(seen), unseen) for seen, unseen in splits]
+    folds = [(seen.jittered(rng), centers_of(seen), unseen) for seen, unseen in splits]
 
     def loss(free_logs: Floats) -> float:
         return -sum(

@@ -12,13 +12,14 @@ from threadpoolctl import threadpool_limits
 from condflow.data.examples import Examples
 from condflow.distribution.density import Rows
 from condflow.numerics.arrays import LOG_SQRT_2PI, Floats, normal_log_mass, normal_logpdf
-from condflow.numerics.centers import distinct_rows
+from condflow.numerics.distinct import distinct_rows
 
 BANDWIDTH_LIMITS = 1e-3, 1e2  # of a search, in standard deviations
 BLOCK = 2**17  # pairs of rows that are held at once
 _PAIRS = 3_000_000  # a search scores about this many pairs of rows at each step,
 _MIN_QUERIES = 250  # but never fewer held-out rows than this
-_FAR = 1e4  # stands in for an open end
+_FAR = 1e4  # takes the place of an open end
+LOWEST_LOGIT = -300
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Points:
         if groups is None:
             apart = np.where((examples.lower < examples.upper).all(axis=1), np.arange(len(x)), -1)
             groups = distinct_rows(np.column_stack([x, examples.points, apart]))[1]
-        examples = dequantized(examples)
+        examples = examples.dequantized()
         y, lower, upper = (v / y_scale for v in (examples.points, examples.lower, examples.upper))
         return cls(x, y, lower.clip(min=-_FAR), upper.clip(max=_FAR), examples.weights, groups)
 
@@ -57,7 +58,7 @@ class Points:
             return self
         return self.take(np.sort(rng.choice(len(self), count, replace=False)))
 
-    def untied(self, rng: np.random.Generator) -> Self:
+    def jittered(self, rng: np.random.Generator) -> Self:
         """Squared error needs a density, so this moves values to random places in their cells."""
         y = self.y + np.minimum(self.upper - self.lower, 1.0) * rng.uniform(-0.5, 0.5, self.y.shape)
         return replace(self, y=y, lower=y, upper=y)
@@ -70,15 +71,6 @@ class Points:
     @property
     def effective_size(self) -> float:
         return float(self.weights.sum() ** 2 / (self.weights**2).sum())
-
-
-def dequantized(examples: Examples) -> Examples:
-    """A joint density is scored by its average over a cell, so it learns random points of it."""
-    if examples.lower.shape[1] == 1:
-        return examples
-    shares = np.random.default_rng(0).random(examples.lower.shape)
-    y = examples.lower + (examples.upper - examples.lower) * shares
-    return replace(examples, lower=y, upper=y)
 
 
 def held_out(train: Points, validation: Points | None, rng: np.random.Generator) -> Points | None:
@@ -107,8 +99,8 @@ def normal_reference(rows: float, dimensions: int) -> float:
 def nearness(x: Floats, centers: Floats, offsets: Floats | float = 0.0) -> Floats:
     """Each centre's offset, less half its squared distance from each row: one matrix product."""
     rows = np.column_stack([x, np.ones(len(x)), -0.5 * np.vecdot(x, x)])
-    own = offsets - 0.5 * np.vecdot(centers, centers)
-    return rows @ np.column_stack([centers, own, np.ones(len(centers))]).T
+    constants = offsets - 0.5 * np.vecdot(centers, centers)
+    return rows @ np.column_stack([centers, constants, np.ones(len(centers))]).T
 
 
 def relative(logits: Floats) -> tuple[Floats, Floats]:
@@ -116,7 +108,7 @@ def relative(logits: Floats) -> tuple[Floats, Floats]:
     peaks = logits.max(axis=1)
     logits -= peaks[:, None]
     # The floor keeps exp, and the products that follow, away from slow subnormal numbers.
-    return np.exp(np.maximum(logits, -300, out=logits), out=logits), peaks
+    return np.exp(np.maximum(logits, LOWEST_LOGIT, out=logits), out=logits), peaks
 
 
 def normalize(logits: Floats) -> tuple[Floats, Floats]:

@@ -24,6 +24,8 @@ from condflow.numerics.centers import choose_centers
 from condflow.numerics.primitives import split
 from condflow.persistence.registry import stored
 
+SPREAD = 0.5  # of the components' starting means, in their standard deviations
+
 
 class Components(NamedTuple):
     """Component k is standard normal in (I + lower) (y - mean) / scale."""
@@ -54,10 +56,10 @@ class GaussianHead(Head):
         return -self.entropy_penalty * (namespace(raw).exp(log_weights) * log_weights).sum(axis=0)
 
     def log_likelihood(
-        self, raw: Array, shared: Array, y: Array, upper: Array | None, widening: Array = 0.0
+        self, raw: Array, shared: Array, y: Array, upper: Array | None, log_temperature: Array = 0.0
     ) -> Array:
         log_weights, means, log_scales, lower = self.components(raw, shared)
-        log_scales = log_scales + widening
+        log_scales = log_scales + log_temperature
         values = y[:, None, None] if upper is None else finite_ends(y, upper)[:, None]
         z = (values - means) * namespace(raw).exp(-log_scales)
         if upper is not None:
@@ -66,14 +68,16 @@ class GaussianHead(Head):
             z = z + (lower * z).sum(axis=1)
         return logsumexp(log_weights + (normal_logpdf(z) - log_scales).sum(axis=0))
 
-    def density(self, raw: Floats, shared: Floats, widening: Floats, weights: Floats) -> Density:
+    def density(
+        self, raw: Floats, shared: Floats, log_temperature: Floats, weights: Floats
+    ) -> Density:
         def by_member(part: Floats) -> Floats:
             """From (..., K, M, n) to (M K, n, ...)."""
             moved = np.moveaxis(part, (-2, -3, -1), (0, 1, 2))
             return moved.reshape(-1, *moved.shape[2:])
 
         log_weights, means, log_scales, lower = self.components(raw.astype(float), shared)
-        scales = np.exp(log_scales + widening)
+        scales = np.exp(log_scales + log_temperature)
         if lower is not None:
             identity = np.eye(self.d)[..., None, None, None]
             scales = scales[:, None] * solve_unit_lower(lower[:, :, None], identity)
@@ -106,7 +110,7 @@ class MixtureHead(GaussianHead):
         apart = np.stack([stagger(k, d, logits[0]) for k in range(self.n_components)], axis=1)
         return Components(
             logits[0] - logsumexp(logits[0]),
-            means + 0.5 * apart * xp.exp(log_scales),
+            means + SPREAD * apart * xp.exp(log_scales),
             log_scales,
             strictly_lower(lower, d) if d > 1 else None,
         )

@@ -37,11 +37,11 @@ class Parts(NamedTuple):
 
 @stored("Network")
 @dataclass(frozen=True)
-class Network:
+class MLP:
     """The shape of a network. Its weights are one vector, or a stack (M, size) of them.
 
-    The first input is the constant 1. With one vector and no separate biases, a training step
-    compiles to far fewer kernels.
+    The first input is the constant 1, which takes the place of biases. With all weights in one
+    vector, a training step compiles to far fewer kernels.
     """
 
     width: int
@@ -80,14 +80,14 @@ class Network:
         parts.shared[:] = shared
         return weights
 
-    def raw(self, parts: Parts, x: Array, keep: Array | None = None) -> Array:
-        """The head's parameters (..., n_raw, n) for inputs (width, n). `keep` is for dropout."""
+    def raw(self, parts: Parts, x: Array, dropout_mask: Array | None = None) -> Array:
+        """The head's parameters (..., n_raw, n) for inputs (width, n)."""
         xp, hidden = namespace(x, parts.skip), x
         units = pairwise(accumulate(self.hidden_sizes, initial=0))
         for layer, (first, last) in zip(parts.layers, units, strict=False):
             hidden = ACTIVATIONS[self.activation](product(layer, hidden))
-            if keep is not None:
-                hidden = hidden * keep[first:last]
+            if dropout_mask is not None:
+                hidden = hidden * dropout_mask[first:last]
             hidden = xp.concatenate(
                 [xp.ones_like(hidden[..., :1, :], dtype=x.dtype), hidden], axis=-2
             )

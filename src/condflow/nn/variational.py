@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from condflow.nn.mlp import Network
+from condflow.nn.mlp import MLP
 from condflow.numerics.arrays import Array, Floats, namespace
 
 PRIOR_DEVIATION = 0.3
@@ -23,17 +23,17 @@ class Prior(NamedTuple):
     strength: Array  # 1 / rows
 
     @classmethod
-    def of(cls, network: Network, trained: Floats, learned: bool, n_rows: int) -> Self:
+    def of(cls, network: MLP, trained: Floats, learned: bool, n_rows: int) -> Self:
         layers = np.zeros((len(network.hidden_sizes) + 1, network.size), dtype=np.float32)
         for depth, layer in enumerate(network.parts(layers).layers):
             layer[depth, :, 1:] = 1.0
         return cls(layers * (trained > 0), np.float32(learned), np.float32(1 / n_rows))
 
 
-def draw(posterior: Array, prior: Prior, jitter: Array) -> Array:
+def draw(posterior: Array, prior: Prior, noise: Array) -> Array:
     xp = namespace(posterior)
     mean, log_deviation = xp.split(posterior, 2)
-    return mean + prior.layers.sum(axis=0) * xp.exp(log_deviation) * jitter
+    return mean + prior.layers.sum(axis=0) * xp.exp(log_deviation) * noise
 
 
 def divergence(posterior: Array, prior: Prior) -> Array:

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.cluster.hierarchy import fcluster, ward
 
 from condflow.numerics.arrays import Floats
+from condflow.numerics.distinct import distinct_rows
 from condflow.numerics.parallel import BLOCK, slices
 
 METHODS = ("k_means", "random", "farthest", "agglomerative", "all")
@@ -25,8 +26,8 @@ def choose_centers(
     """
     if method not in METHODS:
         raise ValueError(f"center_method must be one of {METHODS}, not {method!r}.")
-    points, codes = distinct_rows(points)
-    weights = np.bincount(codes, weights).astype(float)
+    first, codes = distinct_rows(points)
+    points, weights = points[first], np.bincount(codes, weights).astype(float)
     if method == "all" or len(points) <= count:
         return points
 
@@ -48,15 +49,6 @@ def choose_centers(
         labels = fcluster(ward(points[sample]), count, "maxclust")
         centers = cluster_means(points[sample], weights[sample], labels)
     return np.concatenate([points[extremes], centers])
-
-
-def distinct_rows(points: Floats) -> tuple[Floats, np.ndarray]:
-    """The distinct rows in order of appearance, and each row's index among them."""
-    rows = np.ascontiguousarray(points + 0.0)  # as bytes they sort fast, and -0.0 becomes 0.0
-    keys = rows.view(f"V{rows.itemsize * rows.shape[1]}").ravel()
-    _, first, codes = np.unique(keys, return_index=True, return_inverse=True)
-    order = np.argsort(first)  # unlike the bytes' order, this one survives a change of units
-    return rows[first[order]], np.argsort(order)[codes]
 
 
 def cluster_means(points: Floats, weights: Floats, labels: np.ndarray) -> Floats:

@@ -12,8 +12,8 @@ import jax
 from jax.experimental.compilation_cache import compilation_cache
 from platformdirs import user_cache_dir
 
-from condflow.nn.mlp import Network
-from condflow.training import optimizer as steps
+from condflow.nn.mlp import MLP
+from condflow.training import optimizer
 
 _one_at_a_time = threading.Lock()
 
@@ -32,8 +32,8 @@ def on_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
 
-def program(network: Network, arguments: tuple[Any, ...], stacked: bool) -> Callable[..., Any]:
-    """`steps.run` for arguments of these shapes; if `stacked`, for several networks at once."""
+def program(network: MLP, arguments: tuple[Any, ...], stacked: bool) -> Callable[..., Any]:
+    """`optimizer.run` for arguments of these shapes; if `stacked`, for several networks at once."""
     leaves, structure = jax.tree.flatten(arguments)
     shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
     with _one_at_a_time:
@@ -42,11 +42,11 @@ def program(network: Network, arguments: tuple[Any, ...], stacked: bool) -> Call
 
 @lru_cache(maxsize=32)
 def _compile(
-    network: Network, structure: Any, shapes: tuple[Any, ...], stacked: bool, x64: bool
+    network: MLP, structure: Any, shapes: tuple[Any, ...], stacked: bool, x64: bool
 ) -> Callable[..., Any]:
-    run: Callable[..., Any] = partial(steps.run, network)
+    run: Callable[..., Any] = partial(optimizer.run, network)
     if stacked:
-        run = jax.vmap(run, in_axes=(0, 0, 0, None))
+        run = jax.vmap(run, in_axes=(0, 0, 0, 0, None))
     arguments = structure.unflatten(jax.ShapeDtypeStruct(*shape) for shape in shapes)
     with _disk_cache():
         return jax.jit(run).lower(*arguments).compile()

@@ -11,8 +11,7 @@ from numpy.testing import assert_allclose
 from sklearn.model_selection import StratifiedKFold, TimeSeriesSplit
 
 from condflow import NormalizingFlowNetwork, simulators
-from condflow.training import batches
-from condflow.training import compilation as compiling
+from condflow.training import batches, compilation
 
 X, Y = simulators.HeteroscedasticSine().sample(256, random_state=0)
 SMALL = {"flows": ["affine"], "hidden_sizes": (8,), "features": "plain", "n_members": 1}
@@ -25,14 +24,14 @@ def network(**settings):
 @pytest.fixture
 def fed(monkeypatch):
     """Every batch that training is given, as (inputs, targets)."""
-    seen, original = [], batches.Feeder.batches
+    seen, original = [], batches.BatchLoader.batches
 
-    def spy(self, table, done, n_steps):
-        made = original(self, table, done, n_steps)
+    def spy(self, data, n_steps):
+        made = original(self, data, n_steps)
         seen.extend(zip(made.x[:n_steps].copy(), made.y[:n_steps].copy(), strict=True))
         return made
 
-    monkeypatch.setattr(batches.Feeder, "batches", spy)
+    monkeypatch.setattr(batches.BatchLoader, "batches", spy)
     return seen
 
 
@@ -137,16 +136,16 @@ def test_a_time_series_is_refitted_on_its_newest_rows():
 def test_members_batched_into_one_program_give_the_same_model(monkeypatch):
     settings = SMALL | {"n_members": 3, "epochs": 40}
     one_by_one = network(**settings).fit(X, Y).predict(X)
-    monkeypatch.setattr(compiling, "on_accelerator", lambda: True)
+    monkeypatch.setattr(compilation, "on_accelerator", lambda: True)
     assert_allclose(network(**settings).fit(X, Y).predict(X), one_by_one, atol=1e-3)
 
 
 def test_a_new_table_needs_no_compilation():
     network().fit(X, Y)
-    before = compiling._compile.cache_info().misses
+    before = compilation._compile.cache_info().misses
     rng = np.random.default_rng(0)
     network(weight_decay=0.3).fit(rng.normal(size=(333, 7)), rng.normal(size=333))
-    assert compiling._compile.cache_info().misses == before
+    assert compilation._compile.cache_info().misses == before
 
 
 def test_float64_mode_of_jax_changes_nothing():

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from condflow.ensemble.recipes import EFFORTS
+from condflow.ensemble.plan import EFFORTS, is_auto
 from condflow.nn.mlp import ACTIVATIONS
 
 
@@ -45,10 +45,6 @@ def _one_of(*choices: Any) -> Rule:
 
 def _or_auto(rule: Rule) -> Rule:
     return (lambda value: is_auto(value) or rule[0](value)), f"'auto' or {rule[1]}"
-
-
-def is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"
 
 
 COUNT: Rule = (_is_count, "a whole number of at least 1")

@@ -1,0 +1,40 @@
+"""The temperature: a factor on the standard deviation of a network's Gaussian base.
+
+Networks grow overconfident long before their locations stop improving. So each is validated at
+every temperature of a grid, and counts with the best.
+"""
+
+import numpy as np
+
+from condflow.numerics.arrays import Floats, logsumexp
+
+LOG_TEMPERATURES = np.array([-0.3, -0.2, -0.12, -0.06, 0.0, 0.06, 0.12, 0.2, 0.3, 0.45, 0.7])
+COOLINGS = np.linspace(0.0, 0.3, 16)  # what a mixture may take off its parts' log temperatures
+AVERAGED_AWAY = 0.65  # the share of a log temperature that very many members would not need
+
+
+def scores_at(row_scores: Floats, log_temperature: float) -> Floats:
+    """The rows' log likelihoods, interpolated between those at `LOG_TEMPERATURES`."""
+    position = np.interp(log_temperature, LOG_TEMPERATURES, np.arange(len(LOG_TEMPERATURES)))
+    below = min(int(position), len(LOG_TEMPERATURES) - 2)
+    low, high = row_scores[below : below + 2]
+    return low + (position - below) * (high - low)
+
+
+def best_cooling(parts: list[tuple[Floats, float]], weights: Floats, row_weights: Floats) -> float:
+    """For a mixture of parts, each given by its row scores and its log temperature.
+
+    A mixture is wider than its parts, by as much as they disagree: this takes that back.
+    """
+    with np.errstate(divide="ignore"):
+        log_weights = np.log(weights)[:, None]
+    totals = [
+        logsumexp(log_weights + [scores_at(scores, at - cooling) for scores, at in parts])
+        for cooling in COOLINGS
+    ]
+    return float(COOLINGS[np.argmax(totals @ row_weights)])
+
+
+def for_average(log_temperature: float, n_members: int) -> float:
+    """Held-out rows see one member's error, but part of that cancels in the members' average."""
+    return log_temperature - AVERAGED_AWAY * (1 - 1 / n_members) * max(log_temperature, 0.0)
