@@ -74,8 +74,9 @@ class Reading:
             "".encode(codecs.lookup(self.encoding).name)
         except LookupError:
             raise ValueError(f"There is no text encoding named {self.encoding!r}.") from None
-        rows = numbers(self.skip_rows, "--skip-rows")
-        values: dict[str, Any] = vars(self) | {"separator": separator, "skip_rows": rows}
+        values: dict[str, Any] = vars(self) | {"separator": separator}
+        values["skip_rows"] = numbers(self.skip_rows, "--skip-rows")
+        values["missing"] = [text.strip() for text in self.missing or ()]
         return options.ReadOptions(**values, remark=note, progress=progress_bar)
 
 

@@ -81,7 +81,7 @@ def stream(
         def batches() -> Batches:
             nonlocal n_rows
             for batch in source.batches(list(dict.fromkeys(features.columns + kept))):
-                X = features.read(features.reader.prepare(batch))
+                X = features.read(batch)
                 yield X, {name: batch[name].raw for name in kept}
                 n_rows += len(X)
                 advance(source.progress())

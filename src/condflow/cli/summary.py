@@ -58,7 +58,7 @@ def _feature(column: Column, numbers: np.ndarray | None = None) -> dict[str, Any
 
 
 def show_data(record: dict[str, Any], targets: list[str], kinds: Any) -> None:
-    for name, kind in zip(targets, _each(kinds), strict=True):
+    for name, kind in zip(targets, np.atleast_1d(kinds), strict=True):
         say(f"Target {name!r}: {kind}.")
     if "rows" in record:
         say(f"{count(record['rows'], 'row')}, read like this:")
@@ -74,10 +74,6 @@ def show_data(record: dict[str, Any], targets: list[str], kinds: Any) -> None:
     if hidden := len(record["columns"]) - len(shown):
         say(f"{count(hidden, 'more column')} in the middle: --json lists all.")
     say()
-
-
-def _each(kinds: Any) -> tuple[Any, ...]:
-    return kinds if isinstance(kinds, tuple) else (kinds,)
 
 
 def describe_split(train: Dataset, test: Dataset) -> str:
@@ -120,7 +116,7 @@ def describe(model: Any) -> dict[str, Any]:
         for name, value in model.get_params(deep=False).items()
         if name not in ("target", "verbose")
     }
-    kinds = zip(model.target_names_, _each(model.target_), strict=True)
+    kinds = zip(model.target_names_, np.atleast_1d(model.target_), strict=True)
     return {
         "estimator": type(model).__name__,
         "settings": settings,

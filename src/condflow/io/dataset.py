@@ -17,6 +17,7 @@ from condflow.io.reader import Reader, kind_of
 
 MEMORY_CELLS = 50_000_000  # a Parquet file with more is never held in memory
 SAMPLE_ROWS, SAMPLE_CELLS = 200_000, 8_000_000
+PERIOD = r"^\d{4}-(\d\d|Q\d|W\d\d)$"  # months, quarters and weeks, which sort correctly as text
 GOLDEN_RATIO = (1 + 5**0.5) / 2  # sampling by its multiples cannot alias with periodic rows
 
 
@@ -90,7 +91,7 @@ def is_large(source: Source, names: list[str]) -> bool:
 def each_batch(reader: Reader, names: list[str]) -> Iterator[Batch]:
     with reader.options.progress("Reading") as advance:
         for batch in reader.source.batches(list(dict.fromkeys(names))):
-            yield reader.prepare(batch)
+            yield batch
             advance(reader.source.progress())
 
 
@@ -150,11 +151,8 @@ def assemble(
         data = replace(data, groups=read_groups(labels, len(data)))
     if name := roles.get("time"):
         kind = kind_of(cells[name])
-        if (
-            kind != "number"
-            and not cells[name].text.str.contains(r"^\d{4}-(\d\d|Q\d|W\d\d)$").all()
-        ):
-            kind = "date"  # months, quarters and weeks sort rightly as text
+        if kind != "number" and not cells[name].text.str.contains(PERIOD).all():
+            kind = "date"
         times = read(name, kind, "time").alias("")
         ranks = (times.cast(pl.String) if kind == "category" else times).rank("dense").to_numpy()
         data = replace(data, times=ranks)[np.argsort(ranks, kind="stable")]

@@ -14,6 +14,7 @@ from condflow.io.options import ReadOptions
 from condflow.io.raw import Batch, RawColumn, Source, batch_rows
 
 HEAD_ROWS = 100  # the header is looked for among these
+FIRST_TOTALS_ROW = 4  # totals come after a header and at least two rows
 TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totaal|totale)\s?:?", re.I)
 TOTALS_LEFT_OUT = "Row {} holds totals, and was left out. --keep-totals reads it as data."
 UNIT = re.compile(r"|-+|[(\[][^\d-].*[)\]]")
@@ -76,9 +77,8 @@ def find_table(
                 stored = (
                     list(map(isinstance, texts, repeat(StoredNumber))) if from_workbook else None
                 )
-                batch[column] = RawColumn(
-                    column, numbers, pl.Series(texts, dtype=pl.String), stored
-                )
+                raw = pl.Series(texts, dtype=pl.String)
+                batch[column] = RawColumn(column, numbers, raw, options.missing, stored)
             yield batch
 
     return Source(name, columns, batches)
@@ -117,7 +117,7 @@ def _body(
     if blanks:
         options.remark(f"Left out {count(blanks, 'empty row')} between the rows of data.")
     numbers, chunk = held
-    if not options.keep_totals and numbers[-1] > 3 and _ends_in_totals(chunk):
+    if not options.keep_totals and numbers[-1] >= FIRST_TOTALS_ROW and _ends_in_totals(chunk):
         options.remark(TOTALS_LEFT_OUT.format(numbers[-1]))
         numbers, chunk = numbers[:-1], chunk[:-1]
     if chunk:

@@ -18,7 +18,7 @@ class ReadOptions:
     separator: str | None = None
     decimal: str | None = None
     dates: str | None = None
-    missing: Sequence[str] | None = None
+    missing: Sequence[str] = ()
     header_row: int | None = None
     skip_rows: Sequence[float] = ()
     keep_totals: bool = False

@@ -26,7 +26,6 @@ class FeatureReader:
     def __init__(self, model: Any, source: Source, options: ReadOptions) -> None:
         self.schema: Schema = model.schema_
         self.reader = Reader(source, options, fit_record(model).get("spelling"))
-        self.remark = options.remark
         self.unseen: Counter[str] = Counter()
         names = [column.name for column in self.schema.columns]
         by_position = not self.schema.named and not set(names) & set(source.columns)
@@ -46,13 +45,10 @@ class FeatureReader:
         if categories := tuple(c for c in self.schema.columns if c.kind == "category"):
             self.unseen.update(Schema(categories, True).count_unseen(X))
         for at, column in fitted.items():
-            if (
-                len(X) >= MIN_EMPTY_ROWS
-                and columns[at].null_count() == len(X)
-                and column.name not in self.unseen
-            ):
-                self.remark(
-                    f"Column {at!r} is empty from row {batch[at].rows[0]} to {batch[at].rows[-1]}."
+            rows, empty = batch[at].rows, columns[at].null_count() == len(X) >= MIN_EMPTY_ROWS
+            if empty and column.name not in self.unseen:
+                self.reader.options.remark(
+                    f"Column {at!r} is empty from row {rows[0]} to {rows[-1]}."
                 )
                 self.unseen[column.name] = 0
         return X

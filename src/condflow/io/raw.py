@@ -21,8 +21,8 @@ class RawColumn:
     name: str
     rows: np.ndarray
     raw: pl.Series
+    missing: Sequence[str] = ()  # what the user says stands for no value
     stored: list[bool] | None = None  # which cells a workbook holds as numbers
-    missing: frozenset[str] = frozenset()  # what the user says stands for no value
 
     @cached_property
     def text(self) -> pl.Series:

@@ -1,7 +1,6 @@
 """Raw columns as typed ones: finding each column's kind, and reading it as that kind."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 import polars as pl
 
@@ -33,13 +32,9 @@ class Reader:
         decimal, dates = self.marks.of_file, self.orders.of_file
         return {"separator": self.source.separator, "decimal": decimal, "dates": dates}
 
-    def prepare(self, batch: Batch) -> Batch:
-        missing = frozenset(text.strip() for text in self.options.missing or ())
-        return {name: replace(cells, missing=missing) for name, cells in batch.items()}
-
     def look_ahead(self, batches: Iterator[Batch], kinds: Mapping[str, str]) -> None:
         """Let later rows settle an ambiguous spelling. `batches` is read only if there is one."""
-        steps = (self._observe(self.prepare(batch), kinds) for batch in batches)
+        steps = (self._observe(batch, kinds) for batch in batches)
         self.marks.ahead = self.orders.ahead = steps
 
     def _observe(

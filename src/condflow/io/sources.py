@@ -33,13 +33,13 @@ def open_source(path: Path, options: ReadOptions, wanted: Sequence[str]) -> Iter
     try:
         with ExitStack() as stack:
             if path.is_dir() and not piped:
-                yield _parquet(name, path)
+                yield _parquet(name, path, options)
                 return
             file: Any = sys.stdin.buffer if piped else stack.enter_context(path.open("rb"))
             file = file if hasattr(file, "peek") else io.BufferedReader(file)
             on_disk, magic = path.is_file() and not piped, file.peek(4)[:4]
             if magic == PARQUET_MAGIC:
-                yield _parquet(name, path if on_disk else file.read())
+                yield _parquet(name, path if on_disk else file.read(), options)
             elif magic in WORKBOOK_MAGIC:
                 yield _workbook(name, io.BytesIO(file.read()), options, wanted)
             else:
@@ -58,7 +58,7 @@ def open_source(path: Path, options: ReadOptions, wanted: Sequence[str]) -> Iter
         raise ValueError(f"{name} is damaged, or not a table: {error}") from None
 
 
-def _parquet(name: str, stored: Path | bytes) -> Source:
+def _parquet(name: str, stored: Path | bytes, options: ReadOptions) -> Source:
     from condflow.io.parquet import ParquetFiles
 
     files, done = ParquetFiles(stored), 0
@@ -70,7 +70,7 @@ def _parquet(name: str, stored: Path | bytes) -> Source:
         done = 0
         for part in files.batches(names, batch_rows(len(names))):
             rows = np.arange(done, done := done + len(part)) + 1
-            yield {series.name: RawColumn(series.name, rows, series) for series in part}
+            yield {raw.name: RawColumn(raw.name, rows, raw, options.missing) for raw in part}
 
     return Source(name, files.columns, batches, n_rows=n_rows, progress=lambda: done / n_rows)
 

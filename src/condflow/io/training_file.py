@@ -26,6 +26,7 @@ IDENTIFIER = re.compile(
 TIMELINE = re.compile(r".*(year|quarter|month|week|day|date|hour|minute|time|period).*|age|t", re.I)
 SERIAL_DATES = 36_526, 49_310  # 2000 to 2035, as a spreadsheet counts days
 MIN_DISTINCT = 10  # fewer values are no evidence of an identifier, a code or a date
+MIN_SUM_ROWS = 6  # among fewer rows, the last may be the others' sum by chance
 UNIQUE_SHARE = 0.95  # of an identifier's values, at least this share are distinct
 COUNTING_SHARE = 0.8  # a row counter rises by one in at least this share of the rows
 
@@ -33,7 +34,7 @@ COUNTING_SHARE = 0.8  # a row counter rises by one in at least this share of the
 @dataclass
 class TrainingFile:
     data: Dataset
-    others: dict[str, str]  # why each column that is no feature is not one
+    others: dict[str, str]  # the other columns, each with its role or the reason to leave it out
     reader: Reader
     kinds: dict[str, str]  # of the features and the targets
     sampled: bool  # the file is too large for memory, and `data` is a sample
@@ -127,7 +128,7 @@ def _ends_in_sum(data: Dataset) -> bool:
     """Whether the last row's targets are the sums of all the others."""
     y = data.y.to_numpy()[np.argsort(data.rows)]
     sums = np.allclose(y[-1], y[:-1].sum(axis=0), rtol=1e-4, atol=0)
-    return sums and len(y) > 5 and bool((abs(y[-1]) > abs(y[:-1]).max(axis=0)).all())
+    return sums and len(y) >= MIN_SUM_ROWS and bool((abs(y[-1]) > abs(y[:-1]).max(axis=0)).all())
 
 
 def _why_useless(cells: RawColumn) -> str | None:
@@ -149,7 +150,7 @@ def _why_useless(cells: RawColumn) -> str | None:
 
 
 def _remark_on_numbers(series: pl.Series, remark: Callable[[str], None]) -> None:
-    """Numbers that may be something else. They are read as numbers all the same."""
+    """Point out whole numbers that may be dates or labels. They are still read as numbers."""
     known = series.alias("").drop_nulls()
     if known.n_unique() < MIN_DISTINCT or (known != known.round()).any():
         return

@@ -21,10 +21,11 @@ from condflow.report.findings import HEADLINES, calibration_checks, digits_for, 
 from condflow.report.ranking import Rank, rank_features
 from condflow.report.segments import Check, check_segments
 
-MAIN_FEATURES = 8
+MAIN_FEATURES, LISTED_FEATURES = 8, 4  # drawn in panels; listed beside a single row
 DRAWN_TARGETS = 4
 MAX_CHART_PAIRS = 12
 N_EXAMPLES, N_SURPRISES = 6, 10
+EXAMPLE_RANGE = 0.03, 0.97  # quantiles of the predicted mean
 
 
 def render_report(
@@ -98,7 +99,7 @@ def render_report(
         n_shuffled=n_shuffled,
         is_clear=is_clear,
         panels=[_panel(evidence, rank, own) for rank, own in zip(main, checks, strict=True)],
-        shown=[features[rank.position] for rank in main[:4]],
+        shown=[features[rank.position] for rank in main[:LISTED_FEATURES]],
         examples=_examples(evidence),
         surprises=_surprises(evidence),
     )
@@ -112,7 +113,7 @@ def _calibration(evidence: Evidence) -> tuple[str, str]:
 
 
 def _panel(evidence: Evidence, rank: Rank, checks: list[list[Check]]) -> dict[str, Any]:
-    """One feature: for each target, the rows as they are, and what the feature alone does."""
+    """One feature's charts for each target: box plots by segment, and a what-if fan chart."""
     feature, what_if = evidence.features.each[rank.position], None
     if not np.isnan(feature.values).all():
         varied, shown = evidence.features.vary(rank.position, None)
@@ -132,7 +133,7 @@ def _panel(evidence: Evidence, rank: Rank, checks: list[list[Check]]) -> dict[st
 def _examples(evidence: Evidence) -> list[tuple[int, str]]:
     """Rows from low to high predictions, chosen without a look at their outcomes."""
     order = np.argsort(evidence.forecasts[0].mean, kind="stable")
-    places = np.unique(np.linspace(0.03, 0.97, N_EXAMPLES) * len(order) // 1).astype(int)
+    places = np.unique(np.linspace(*EXAMPLE_RANGE, N_EXAMPLES) * len(order) // 1).astype(int)
     return [
         (row, chart(charts.example, evidence.dist[row], evidence.y[[row]], size=THIRD))
         for row in order[places]
@@ -140,7 +141,7 @@ def _examples(evidence: Evidence) -> list[tuple[int, str]]:
 
 
 def _surprises(evidence: Evidence) -> list[tuple[int, str]]:
-    """Rows, each with how rare its outcome is."""
+    """The rows with the least likely outcomes, each with its odds in words."""
     if evidence.dist.n_targets == 1:
         dist, y = evidence.dist, evidence.y
         at_least = np.logaddexp(
