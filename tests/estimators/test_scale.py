@@ -170,7 +170,7 @@ def test_chunks_shrink_where_categories_widen_the_inputs(tmp_path, monkeypatch):
     rows = parquet_rows.ParquetRows(tmp_path, "y", None, None, tmp_path, np.random.default_rng(0))
     sample = rows.sample("auto")
     assert len(sample.columns) == pytest.approx(100_000 / 130, rel=0.15)
-    assert len(sample.columns) + rows.n_piled == 6000
+    assert len(sample.columns) + rows.n_sharded == 6000
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
