@@ -9,6 +9,7 @@ from joblib import Parallel, delayed
 
 from condflow.data.examples import Examples
 from condflow.data.folds import Fold, Indices, holding_each_row_once
+from condflow.data.subsampling import subsample
 from condflow.features.encoding import Encoder
 from condflow.features.forest import Forest
 from condflow.features.target_encoding import TargetEncoder, TargetEncoding, has_many_levels
@@ -17,6 +18,7 @@ from condflow.numerics.parallel import slices
 from condflow.persistence.registry import stored
 
 RIDGE_ROWS, RIDGE_BLOCK = 20_000, 2048
+ROWS_PER_SLOPE = 10
 MAX_FORESTS = 4
 MIN_SPREAD, TYPICAL_LOG_SPREAD = 0.01, -1.0  # of the trees' predictions for a row
 N_PREDICTIONS = 3  # the ridge's, and the mean of each half of the forest
@@ -154,7 +156,7 @@ class BaseLearners:
             )
 
         def fit_ridge(rows: Indices, number: int) -> Ridge:
-            rows = rows[:: 1 + len(rows) // max(RIDGE_ROWS, 10 * encoder.width)]
+            rows = rows[subsample(len(rows), max(RIDGE_ROWS, ROWS_PER_SLOPE * encoder.width))]
             return Ridge.fit(encoded[rows], y[rows], weights[rows])
 
         def fit_forest(rows: Indices, number: int) -> ForestFeatures:

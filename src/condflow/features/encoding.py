@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from condflow.data.schema import Schema
+from condflow.data.subsampling import subsample
 from condflow.numerics.arrays import Floats
 from condflow.persistence.registry import stored
 
@@ -127,8 +128,8 @@ def _plain_spread(values: Floats, weights: Floats) -> tuple[float, float]:
 
 
 def _median(values: Floats, weights: Floats) -> float:
-    step = 1 + len(values) // SAMPLE
-    return np.quantile(values[::step], 0.5, weights=weights[::step], method="inverted_cdf")
+    rows = subsample(len(values), SAMPLE)
+    return np.quantile(values[rows], 0.5, weights=weights[rows], method="inverted_cdf")
 
 
 def _robust_spread(values: Floats, weights: Floats) -> tuple[float, float]:

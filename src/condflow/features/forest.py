@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from condflow.data.subsampling import subsample
 from condflow.features.tree_traversal import TreeTraversal
 from condflow.numerics.arrays import Floats
 from condflow.persistence.registry import DropsCaches, stored
@@ -52,9 +53,7 @@ class Forest(DropsCaches):
         with config_context(skip_parameter_validation=True):
             for share in np.linspace(*FEATURE_SHARES, n_trees):
                 tree.max_features = min(math.ceil(share * x.shape[1]), MAX_FEATURES)
-                rows = (
-                    slice(None) if n_rows == len(x) else rng.choice(len(x), n_rows, replace=False)
-                )
+                rows = subsample(len(x), MAX_ROWS, rng)
                 trees.append(tree.fit(x[rows], y[rows], weights[rows], check_input=False).tree_)
 
         sizes = [tree.node_count for tree in trees]

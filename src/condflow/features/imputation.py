@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from condflow.data.subsampling import subsample
 from condflow.features.encoding import Encoder
 from condflow.numerics.arrays import Floats
 from condflow.persistence.registry import stored
@@ -29,7 +30,7 @@ class MultipleImputation:
     def fit(
         cls, encoder: Encoder, columns: Floats, n_members: int, rng: np.random.Generator
     ) -> Self:
-        sample = columns[:: 1 + len(columns) // SAMPLE]
+        sample = columns[subsample(len(columns), SAMPLE)]
         missing, for_unseen = np.isnan(columns).sum(axis=0), np.zeros(columns.shape[1], bool)
         rare = encoder.indicator_of[encoder.levels(sample)] < 0
         rare &= ~np.isnan(sample[:, encoder.categories])

@@ -7,6 +7,7 @@ from typing import Literal, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from condflow.data.subsampling import subsample
 from condflow.features.base_learners import BaseLearners
 from condflow.features.encoding import Encoder
 from condflow.features.expansion import MinorComponents, PiecewiseLinear
@@ -44,7 +45,7 @@ class Inputs:
 
     @classmethod
     def rich(cls, encoder: Encoder, columns: Floats, n_predicted: int) -> Self:
-        sample = columns[:: 1 + len(columns) // SAMPLE]
+        sample = columns[subsample(len(columns), SAMPLE)]
         numbers = encoder.transform(sample)[:, : len(encoder.numbers)]
         minor_components = MinorComponents.fit(numbers)
         taken = 1 + encoder.width + minor_components.axes.shape[1] + n_predicted

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 from scipy.special import chdtrc, ndtri
 from scipy.stats import rankdata
 
+from condflow.data.subsampling import subsample
 from condflow.numerics.arrays import Floats
 
 N_BINS = 6
@@ -22,7 +23,7 @@ def relevant_columns(
 
     An interaction shows too, as a spread that grows with either of its columns.
     """
-    rows = rows[:: 1 + len(rows) // max(MAX_CELLS // x.shape[1], MIN_ROWS)]
+    rows = rows[subsample(len(rows), max(MAX_CELLS // x.shape[1], MIN_ROWS))]
     x, weights = x[rows], weights[rows, None]
     bins = _binned(x)
     # From ranks, so that a few huge targets decide nothing.
@@ -43,7 +44,7 @@ def relevant_columns(
 
 def _binned(x: np.ndarray) -> NDArray[np.uint8]:
     levels, bins = np.arange(1, N_BINS) / N_BINS, np.zeros(x.shape, dtype=np.uint8)
-    edges = np.quantile(x[:: 1 + len(x) // EDGE_ROWS], levels, axis=0)
+    edges = np.quantile(x[subsample(len(x), EDGE_ROWS)], levels, axis=0)
     for level, edge in zip(levels, edges, strict=True):
         bins += x >= edge if level < 0.5 else x > edge  # rare values on either side stay apart
     return bins

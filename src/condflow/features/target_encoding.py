@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from condflow.data.examples import Examples, Stream
 from condflow.data.folds import Indices
+from condflow.data.subsampling import subsample
 from condflow.features.encoding import MAX_INDICATORS, Encoder
 from condflow.features.forest import round_targets
 from condflow.numerics.arrays import Floats
@@ -129,7 +130,7 @@ def _boosted(x: np.ndarray, y: Floats, weights: Floats) -> Callable[[np.ndarray]
     trees = HistGradientBoostingRegressor(
         max_iter=40, learning_rate=0.2, max_leaf_nodes=15, early_stopping=False, random_state=0
     )
-    rows = slice(None, None, 1 + len(x) // BOOSTED_ROWS)
+    rows = subsample(len(x), BOOSTED_ROWS)
     # On one thread, so that the number of cores changes no split.
     with threadpool_limits(1, "openmp"):
         trees.fit(x[rows], round_targets(y[rows]), weights[rows])

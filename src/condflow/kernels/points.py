@@ -10,6 +10,7 @@ from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
 from condflow.data.examples import Examples
+from condflow.data.subsampling import subsample
 from condflow.distribution.density import Rows
 from condflow.numerics.arrays import LOG_SQRT_2PI, Floats, normal_log_mass, normal_logpdf
 from condflow.numerics.distinct import distinct_rows
@@ -54,9 +55,7 @@ class Points:
         return type(self)(*(field[rows] for field in vars(self).values()))
 
     def sample(self, count: int, rng: np.random.Generator) -> Self:
-        if len(self) <= count:
-            return self
-        return self.take(np.sort(rng.choice(len(self), count, replace=False)))
+        return self.take(subsample(len(self), count, rng))
 
     def jittered(self, rng: np.random.Generator) -> Self:
         """Squared error needs a density, so this moves values to random places in their cells."""

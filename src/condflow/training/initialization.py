@@ -4,6 +4,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from condflow.data.folds import Indices
+from condflow.data.subsampling import subsample
 from condflow.features.base_learners import N_PREDICTIONS
 from condflow.nn.mlp import MLP
 from condflow.numerics.arrays import Floats
@@ -23,7 +24,7 @@ def initial_weights(
     rng: np.random.Generator,
 ) -> Floats:
     """Random hidden layers. If it reads the base learners, it starts at their best mix."""
-    rows = rows[:: 1 + len(rows) // MAX_ROWS]
+    rows = rows[subsample(len(rows), MAX_ROWS)]
     y, row_weights = data.points[rows].astype(float), data.weights[rows]
     weights = network.initial_weights(used, network.head.initial_shared(y, rng), rng)
     if not used[base_learners].any():
