@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn.linear_model import RidgeCV
 
-from condflow.features.base_learners import Ridge
 from condflow.features.expansion import MinorComponents, PiecewiseLinear
 from condflow.features.forest import Forest
 from condflow.features.inputs import padded
+from condflow.numerics.ridge import Ridge
 
 
 def test_rows_reach_the_leaves_that_a_plain_walk_does():

@@ -1,12 +1,14 @@
 """Two simple models that any estimator should beat."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from condflow.data.examples import Examples
+from condflow.data.folds import random_folds
 from condflow.densities.gaussian_mixture import gaussian_mixture
 from condflow.distribution.density import Density
 from condflow.estimators.base import DensityEstimator
@@ -17,13 +19,16 @@ from condflow.kernels.points import Points, nearness
 from condflow.kernels.smoother import moments
 from condflow.numerics.arrays import Floats, normal_log_mass, normal_logpdf
 from condflow.numerics.centers import choose_centers, cluster_means
-from condflow.numerics.distinct import distinct_rows
+from condflow.numerics.ridge import Ridge, RidgeSolver
 from condflow.persistence.registry import stored
 
 _PENALTIES = np.geomspace(1e-6, 1e6, 25)
 _FOLDS = 5
 _MIN_STD = 1e-6
-_EM_STEPS = 300
+_EM_STEPS, _EM_TOLERANCE = 300, 1e-5
+# Of the variance. With only two values the scale is free, and the penalty would shrink it to zero.
+_MIN_SHARE = 0.01
+_FAR, _POINT = 1e3, 1e-6  # in standard deviations: an open end, and an interval that is a point
 _KDE_ROWS, _MERGED_ROWS = 4000, 50_000  # that choose the bandwidth, and that give the kernels
 _MAX_KERNELS = 64
 
@@ -42,27 +47,23 @@ class LinearBaseline(DensityEstimator):
     def _fit(self, train: Examples, validation: Examples | None) -> None:
         train, validation = train.dequantized(), validation and validation.dequantized()
         encoder = Encoder.fit(self.schema_, train.columns, train.weights)
-        x, y, weights = _design(encoder, train.columns), train.points, train.weights
-        weighted = x.T * weights
-        gram, moment = weighted @ x, weighted @ y
+        x, y, weights = encoder.transform(train.columns), train.points, train.weights
 
         errors, total = np.zeros((len(_PENALTIES), y.shape[1], y.shape[1])), 0.0
-        for residuals, counts in _held_out_residuals(encoder, train, validation, gram, moment):
+        for residuals, counts in _held_out_residuals(encoder, x, train, validation):
             errors += residuals.mT @ (residuals * counts[:, None])
             total += counts.sum()
         best = np.trace(errors, axis1=1, axis2=2).argmin()
-        covariance = errors[best] / total
+        covariance, solver = errors[best] / total, RidgeSolver(x, weights)
 
-        inverse = np.linalg.inv(gram + np.diag(_PENALTIES[best] * (np.arange(len(gram)) > 0)))
-        coefficients = inverse @ moment
-        variances = fitted = weights @ (y - x @ coefficients) ** 2 / len(y)
+        ridge = Ridge(*solver.solve(y, _PENALTIES[best]))
+        variances = fitted = weights @ (y - ridge.predict(x)) ** 2 / len(y)
         for _ in range(_EM_STEPS if (train.lower < train.upper).any() else 0):
-            means, stds = x @ coefficients, np.sqrt(variances) + _MIN_STD
+            means, stds = ridge.predict(x), np.sqrt(variances) + _MIN_STD
             shifts, spreads = _truncated_moments(train, means, stds)
-            coefficients = inverse @ (weighted @ (means + stds * shifts))
-            # With only two values the scale is free, and the penalty would shrink it to nothing.
-            variances = np.maximum(stds**2 * (weights @ spreads) / len(y), 0.01 * fitted)
-            if np.abs(np.log((np.sqrt(variances) + _MIN_STD) / stds)).max() < 1e-5:
+            ridge = Ridge(*solver.solve(means + stds * shifts, _PENALTIES[best]))
+            variances = np.maximum(stds**2 * (weights @ spreads) / len(y), _MIN_SHARE * fitted)
+            if np.abs(np.log((np.sqrt(variances) + _MIN_STD) / stds)).max() < _EM_TOLERANCE:
                 break
 
         # The held-out errors supply the correlations, and what overfitting hides.
@@ -72,7 +73,7 @@ class LinearBaseline(DensityEstimator):
         shrink = (len(stds) - 1) / (total + len(stds))
         correlation = (1 - shrink) * covariance / np.outer(held_out, held_out)
         np.fill_diagonal(correlation, 1.0)
-        self.encoder_, self.coefficients_ = encoder, coefficients
+        self.encoder_, self.coefficients_ = encoder, np.vstack([ridge.intercept, ridge.slopes])
         self.cholesky_ = stds[:, None] * np.linalg.cholesky(correlation)
 
     def _conditional(self) -> Callable[[Floats], Density]:
@@ -125,53 +126,36 @@ def _constant(log_weights: Floats, means: Floats, scales: Floats, columns: Float
 
 
 def _linear(encoder: Encoder, coefficients: Floats, cholesky: Floats, columns: Floats) -> Density:
-    means, log_weights = _design(encoder, columns) @ coefficients, np.zeros((1, len(columns)))
-    return gaussian_mixture(log_weights, means[None], cholesky[None, None])
-
-
-def _design(encoder: Encoder, columns: Floats) -> Floats:
-    return np.column_stack([np.ones(len(columns)), encoder.transform(columns)])
+    means = Ridge(coefficients[1:], coefficients[0]).predict(encoder.transform(columns))
+    return gaussian_mixture(np.zeros((1, len(columns))), means[None], cholesky[None, None])
 
 
 def _held_out_residuals(
-    encoder: Encoder, train: Examples, validation: Examples | None, gram: Floats, moment: Floats
+    encoder: Encoder, x: Floats, train: Examples, validation: Examples | None
 ) -> Iterator[tuple[Floats, Floats]]:
     """For each fold, the residuals (penalty, row, target) and the rows' weights."""
+    y, weights = train.points, train.weights
+
+    def path(rows: Any) -> Ridge:
+        return Ridge(*RidgeSolver(x[rows], weights[rows]).solve(y[rows], _PENALTIES[:, None, None]))
+
     if validation is not None:
-        predicted = _design(encoder, validation.columns) @ _ridge_path(gram, moment)
+        predicted = path(slice(None)).predict(encoder.transform(validation.columns))
         yield validation.points - predicted, validation.weights
-        return
-    y, groups = train.points, train.groups
-    if groups is None or not np.ptp(groups):
-        groups = distinct_rows(np.hstack([train.columns, y]))[1]
-    distinct, codes = np.unique(groups, return_inverse=True)
-    if len(distinct) == 1:
-        yield np.zeros((len(_PENALTIES), *y.shape)), train.weights
-        return
-    folds = np.random.default_rng(0).permutation(len(distinct))[codes] % _FOLDS
-    for fold in range(folds.max() + 1):
-        out = folds == fold
-        x = _design(encoder, train.columns[out])
-        weighted = x.T * train.weights[out]
-        path = _ridge_path(gram - weighted @ x, moment - weighted @ y[out])
-        yield y[out] - x @ path, train.weights[out]
-
-
-def _ridge_path(gram: Floats, moment: Floats) -> Floats:
-    """Coefficients for every penalty. The first column of the design is the free intercept."""
-    sums = gram[0, 1:]
-    mean_x, mean_y = sums / gram[0, 0], moment[0] / gram[0, 0]
-    values, vectors = np.linalg.eigh(gram[1:, 1:] - np.outer(sums, mean_x))
-    rotated = vectors.T @ (moment[1:] - np.outer(sums, mean_y))
-    slopes = vectors @ (rotated / (values.clip(min=0)[:, None] + _PENALTIES[:, None, None]))
-    return np.concatenate([(mean_y - mean_x @ slopes)[:, None], slopes], axis=1)
+    elif len(train) == 1:
+        yield np.zeros((len(_PENALTIES), *y.shape)), weights
+    else:
+        if train.groups is not None and not np.ptp(train.groups):
+            train = replace(train, groups=None)
+        for seen, held in random_folds(train, _FOLDS, np.random.default_rng(0)):
+            yield y[held] - path(seen).predict(x[held]), weights[held]
 
 
 def _truncated_moments(train: Examples, means: Floats, stds: Floats) -> tuple[Floats, Floats]:
     """E[z] and E[z^2] of the standard normal error, given the interval that holds each target."""
-    start, end = (((edge - means) / stds).clip(-1e3, 1e3) for edge in (train.lower, train.upper))
+    start, end = (((edge - means) / stds).clip(-_FAR, _FAR) for edge in (train.lower, train.upper))
     first, second = start.copy(), start**2
-    wide = end - start > 1e-6
+    wide = end - start > _POINT
     start, end = start[wide], end[wide]
     mass = normal_log_mass(start, end)
     at_start, at_end = np.exp(normal_logpdf(start) - mass), np.exp(normal_logpdf(end) - mass)

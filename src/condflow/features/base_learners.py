@@ -14,10 +14,10 @@ from condflow.features.encoding import Encoder
 from condflow.features.forest import Forest
 from condflow.features.target_encoding import TargetEncoder, TargetEncoding, has_many_levels
 from condflow.numerics.arrays import Floats
-from condflow.numerics.parallel import slices
+from condflow.numerics.ridge import Ridge
 from condflow.persistence.registry import stored
 
-RIDGE_ROWS, RIDGE_BLOCK = 20_000, 2048
+RIDGE_ROWS = 20_000
 ROWS_PER_SLOPE = 10
 MAX_FORESTS = 4
 MIN_SPREAD, TYPICAL_LOG_SPREAD = 0.01, -1.0  # of the trees' predictions for a row
@@ -48,45 +48,6 @@ def cross_fit(
         ]
     )
     return final, np.vstack(predictions)[np.argsort(np.concatenate([fold.held for fold in parts]))]
-
-
-@stored("Ridge")
-@dataclass(frozen=True)
-class Ridge:
-    slopes: Floats  # (width, d)
-    intercept: Floats
-
-    @classmethod
-    def fit(cls, x: Floats, y: Floats, weights: Floats) -> Self:
-        """Each target's penalty is the one with the least leave-one-out error."""
-        x_mean, y_mean = (np.average(part, axis=0, weights=weights) for part in (x, y))
-        root = np.sqrt(weights)[:, None]
-        x, y = x - x_mean, (y - y_mean) * root
-        x *= root  # in place, since x may take hundreds of megabytes
-        wide = x.shape[1] > len(x)
-        power, basis = np.linalg.eigh(x @ x.T if wide else x.T @ x)
-        strong = power > 1e-12 * power.max(initial=0.0)
-        power, basis = power[strong], basis[:, strong]
-        scores = basis if wide else x @ (basis / np.sqrt(power))
-        loadings = scores.T @ y
-
-        penalties = len(x) * np.logspace(4, -9, 27)
-        kept = power[:, None] / (power[:, None] + penalties)
-        leverages = [scores[rows] ** 2 @ kept for rows in slices(len(x), RIDGE_BLOCK)]
-        slack = 1 - root**2 / weights.sum() - np.vstack(leverages)
-        errors = [
-            (
-                ((target[:, None] - scores @ (kept * loading[:, None])) / slack.clip(min=1e-3)) ** 2
-            ).sum(axis=0)
-            + np.where(slack.mean(axis=0) < 0.02, np.inf, 0)
-            for target, loading in zip(y.T, loadings.T, strict=True)
-        ]
-        best = penalties[np.argmin(errors, axis=1)]
-        slopes = x.T @ (scores @ (loadings / (power[:, None] + best)))
-        return cls(slopes, y_mean - x_mean @ slopes)
-
-    def predict(self, x: np.ndarray) -> Floats:
-        return x @ self.slopes + self.intercept
 
 
 @stored("Votes")

@@ -2,14 +2,14 @@
 
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, ward
+from threadpoolctl import threadpool_limits
 
 from condflow.numerics.arrays import Floats
 from condflow.numerics.distinct import distinct_rows
-from condflow.numerics.parallel import BLOCK, slices
 
 METHODS = ("k_means", "random", "farthest", "agglomerative", "all")
 _CLUSTERED_ROWS = 4000  # clustering sees a sample of this size, or of four rows for each centre
-_LLOYD_STEPS = 5
+_K_MEANS_STEPS = 5
 
 
 def choose_centers(
@@ -44,7 +44,7 @@ def choose_centers(
     elif method == "farthest":
         centers = _farthest_first(points[order], points[extremes], count)
     elif method == "k_means":
-        centers = _lloyd(points[sample], weights[sample], count)
+        centers = _k_means(points[sample], weights[sample], count)
     else:
         labels = fcluster(ward(points[sample]), count, "maxclust")
         centers = cluster_means(points[sample], weights[sample], labels)
@@ -58,15 +58,13 @@ def cluster_means(points: Floats, weights: Floats, labels: np.ndarray) -> Floats
     return sums[totals > 0] / totals[totals > 0, None]
 
 
-def _lloyd(points: Floats, weights: Floats, count: int) -> Floats:
-    centers = points[:count]
-    lifted = np.column_stack([points, np.ones(len(points))]).astype(np.float32)
-    for _ in range(_LLOYD_STEPS):
-        planes = np.vstack([centers.T, -0.5 * np.vecdot(centers, centers)]).astype(np.float32)
-        blocks = slices(len(points), 4 * BLOCK // len(centers))
-        nearest = np.concatenate([(lifted[rows] @ planes).argmax(axis=1) for rows in blocks])
-        centers = cluster_means(points, weights, nearest)
-    return centers
+def _k_means(points: Floats, weights: Floats, count: int) -> Floats:
+    from sklearn.cluster import KMeans
+
+    search = KMeans(count, init=points[:count], n_init=1, max_iter=_K_MEANS_STEPS)
+    # On one thread, so that the number of cores changes no centre.
+    with threadpool_limits(1, "openmp"):
+        return search.fit(points, sample_weight=weights).cluster_centers_
 
 
 def _farthest_first(points: Floats, taken: Floats, count: int) -> Floats:
