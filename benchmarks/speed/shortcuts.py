@@ -26,6 +26,7 @@ QUERIES = {
     "ppf": lambda dist, y: dist.ppf([[0.05], [0.5], [0.95]]),
     "logpdf": lambda dist, y: dist.logpdf(y),
     "mean": lambda dist, y: dist.mean(),
+    "crps": lambda dist, y: dist.crps(y),
 }
 CALLS = {100_000: 1, 1000: 8}  # rows, and the calls in each repeat
 
@@ -46,30 +47,22 @@ def standard_pool(work, items):
         return list(pool.map(work, items))
 
 
-def float32(function):
-    return lambda x: function(x.astype(np.float32, copy=False))
-
-
-# For each activation of the model, the variants: a module, a name in it, and its replacement.
+# A module, a name in it, and its plain replacement.
 VARIANTS = {
-    "silu": {
-        "as shipped": None,
-        "as shipped, again": None,  # shows the noise
-        "spread: one thread": ("parallel", "spread", one_thread),
-        "spread: standard pool": ("parallel", "spread", standard_pool),
-        "cached": ("parallel", "cached", functools.cached_property),
-        "keep_freed_memory": ("parallel", "keep_freed_memory", lambda: None),
-        "normal_cdf": ("primitives", "normal_cdf", special.ndtr),
-        "log1p_square": ("primitives", "log1p_square", lambda r: np.log1p(r * r)),
-        "silu": ("primitives", "silu", float32(lambda x: x * special.expit(x))),
-    },
-    "tanh": {"as shipped": None, "tanh": ("primitives", "tanh", float32(np.tanh))},
+    "as shipped": None,
+    "as shipped, again": None,  # shows the noise
+    "spread: one thread": ("parallel", "spread", one_thread),
+    "spread: standard pool": ("parallel", "spread", standard_pool),
+    "cached": ("parallel", "cached", functools.cached_property),
+    "keep_freed_memory": ("parallel", "keep_freed_memory", lambda: None),
+    "normal_cdf": ("primitives", "normal_cdf", special.ndtr),
+    "silu": ("primitives", "silu", lambda x: x * special.expit(x)),
 }
 _state = {}
 
 
-def start(path, activation, variant):
-    if patch := VARIANTS[activation][variant]:
+def start(path, variant):
+    if patch := VARIANTS[variant]:
         assert "condflow.flows" not in sys.modules, "the original is already imported elsewhere"
         setattr(importlib.import_module(f"condflow.numerics.{patch[0]}"), *patch[1:])
     _state.update(model=condflow.load(path), rows={n: generated(n, seed=1) for n in CALLS})
@@ -85,11 +78,11 @@ def seconds(query, n):
     return np.min(times, axis=0)
 
 
-def compare(activation, path, repeats):
-    model = condflow.NormalizingFlowNetwork(activation=activation, random_state=0)
+def compare(path, repeats):
+    model = condflow.NormalizingFlowNetwork(random_state=0)
     model.fit(*generated(2000)).save(path)
-    spawn, names = multiprocessing.get_context("spawn"), list(VARIANTS[activation])
-    workers = [ProcessPoolExecutor(1, spawn, start, (path, activation, name)) for name in names]
+    spawn, names = multiprocessing.get_context("spawn"), list(VARIANTS)
+    workers = [ProcessPoolExecutor(1, spawn, start, (path, name)) for name in names]
     cases = [(query, n) for n in CALLS for query in QUERIES]
     times = [
         [[worker.submit(seconds, *case).result() for worker in workers] for case in cases]
@@ -98,7 +91,7 @@ def compare(activation, path, repeats):
     for worker in workers:
         worker.shutdown()
     best = np.min(times, axis=0).swapaxes(0, 1)
-    print(f"{activation}: wall/processor".ljust(24), *(f"{q} {n}".rjust(13) for q, n in cases))
+    print("wall/processor time".ljust(24), *(f"{q} {n}".rjust(13) for q, n in cases))
     print("milliseconds".ljust(24), *(f"{w:.0f}/{p:.0f}".rjust(13) for w, p in 1000 * best[0]))
     for name, ratios in zip(names[1:], best[1:] / best[0], strict=True):
         print(name.ljust(24), *(f"{w:.2f}/{p:.2f}".rjust(13) for w, p in ratios), flush=True)
@@ -106,5 +99,4 @@ def compare(activation, path, repeats):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        for activation in VARIANTS:
-            compare(activation, Path(folder, activation), int(sys.argv[1]) if sys.argv[1:] else 7)
+        compare(Path(folder, "model.condflow"), int(sys.argv[1]) if sys.argv[1:] else 7)

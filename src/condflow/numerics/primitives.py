@@ -48,17 +48,9 @@ def running_sums(values: Array) -> Array:
 
 def log1p_square(r: Array) -> Array:
     """log(1 + r^2) for r >= 0, also where the square would overflow."""
-    if (xp := namespace(r)) is not np:
-        return xp.log1p(xp.minimum(r, HUGE) ** 2) + 2 * xp.log(xp.maximum(r / HUGE, 1.0))
-    if (far := r > HUGE).any():
-        return np.where(far, 2 * np.log(np.maximum(r, 1.0)), log1p_square(np.minimum(r, HUGE)))
-    # NumPy's log1p is slow. This is log(1 + r^2) plus a correction for the rounding of the sum.
-    square = r * r
-    rounded = square + 1
-    square -= rounded - 1
-    square /= rounded
-    square += np.log(rounded)
-    return square
+    if (xp := namespace(r)) is np and not (r > HUGE).any():
+        return np.log1p(r * r)
+    return xp.log1p(xp.minimum(r, HUGE) ** 2) + 2 * xp.log(xp.maximum(r / HUGE, 1.0))
 
 
 @cache
@@ -85,30 +77,21 @@ def normal_cdf(z: np.ndarray) -> np.ndarray:
     return np.abs((z > 0).astype(z.dtype) - tail)
 
 
-def _over_one_plus_exp(x: np.ndarray, numerator: np.ndarray | float) -> np.ndarray:
-    """Overwrites x. NumPy's exponential is twice as quick as its tanh."""
-    with np.errstate(over="ignore"):
-        np.exp(x, out=x)
-    x += 1
-    return np.divide(numerator, x, out=x)
-
-
 def tanh(x: Array) -> Array:
     """In single precision, as in training: NumPy takes four times as long in double."""
-    if (xp := namespace(x)) is not np:
-        return xp.tanh(x)
-    doubled = x.astype(np.float32)
-    doubled *= -2
-    return _over_one_plus_exp(doubled, 2.0) - 1
+    return namespace(x).tanh(x.astype(np.float32, copy=False))
 
 
 def silu(x: Array) -> Array:
-    """In single precision, like `tanh`."""
+    """x / (1 + exp(-x)) in single precision. NumPy's `exp` is far faster than SciPy's `expit`."""
     if (xp := namespace(x)) is not np:
         half = 0.5 * x
         return half * (1 + xp.tanh(half))
     x = x.astype(np.float32, copy=False)
-    return _over_one_plus_exp(-x, x)
+    with np.errstate(over="ignore"):
+        denominator = np.exp(negated := -x, out=negated)
+    denominator += 1
+    return np.divide(x, denominator, out=denominator)
 
 
 def split(array: Array, sizes: Sequence[int]) -> list[Array]:
