@@ -5,12 +5,10 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from condflow.data.examples import Examples
+from condflow.numerics.arrays import Index
 from condflow.numerics.distinct import distinct_rows
-
-Indices = NDArray[np.intp]
 
 # Equal rows are copies only if the features or the targets alone tell this many rows apart.
 VARIED_SHARE, MIN_VARIED = 0.8, 20
@@ -18,8 +16,8 @@ LEFTOVER_BLOCKS = 3
 
 
 class Fold(NamedTuple):
-    train: Indices
-    held: Indices
+    train: Index
+    held: Index
 
     @staticmethod
     def everything(n_rows: int) -> "Fold":
@@ -102,7 +100,7 @@ def holding_each_row_once(folds: list[Fold], examples: Examples) -> list[Fold]:
     return [part for part in parts if len(part.held)]
 
 
-def _copies(examples: Examples) -> Indices:
+def _copies(examples: Examples) -> Index:
     """One label for all copies of a row.
 
     Where features and targets both take few values, equal rows are chance and stay apart:

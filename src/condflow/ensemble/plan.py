@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any, Self
 
 from condflow.features.inputs import KINDS
+from condflow.targets.target import is_auto
 from condflow.training.recipes import (
     COLUMNS,
     SCOUTED,
@@ -40,10 +41,6 @@ EFFORTS = {
     "balanced": Effort((SCOUTED, SHARP, SMOOTH), members=(4, 2, 2), n_trees=24, work=1.0, depth=2),
     "best": Effort((SCOUTED, SHARP, SMOOTH), members=(8, 4, 3), n_trees=48, work=2.5, depth=3),
 }
-
-
-def is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from joblib import Parallel
 from numpy.typing import NDArray
 
 from condflow.data.examples import Examples, Stream
-from condflow.data.folds import Fold, Indices, random_folds
+from condflow.data.folds import Fold, random_folds
 from condflow.data.schema import Schema
 from condflow.ensemble.plan import Plan
 from condflow.features.base_learners import BaseLearners
@@ -16,7 +16,7 @@ from condflow.features.encoding import Encoder
 from condflow.features.inputs import Inputs
 from condflow.features.screening import relevant_columns
 from condflow.features.target_encoding import TargetEncoder, TargetEncoding
-from condflow.numerics.arrays import Floats
+from condflow.numerics.arrays import Floats, Index
 from condflow.training.batches import TrainingData
 from condflow.training.recipes import COLUMNS, SCREENED, Recipe
 
@@ -84,14 +84,14 @@ class Features:
             x[rows] = self.inputs.transform(chunk.columns[rows], learners)
         return TrainingData.of(x, [chunk])
 
-    def screening_pays(self, rows: Indices) -> bool:
+    def screening_pays(self, rows: Index) -> bool:
         """Whether it would leave out many of the numeric columns, and at least half."""
         if (n_numbers := len(self.inputs.encoder.numbers)) < MIN_IRRELEVANT:
             return False
         n_kept = self._relevant(rows).sum()
         return n_numbers - n_kept >= max(MIN_IRRELEVANT, n_kept)
 
-    def used_by(self, recipe: Recipe, rows: Indices) -> Floats:
+    def used_by(self, recipe: Recipe, rows: Index) -> Floats:
         """Marks the inputs that a member reads. It screens them on its own training rows."""
         used, layout = np.zeros(self.inputs.width), self.inputs.layout
         used[0] = 1.0
@@ -102,6 +102,6 @@ class Features:
                 used[layout[kind]] = 1.0
         return used
 
-    def _relevant(self, rows: Indices) -> NDArray[np.bool_]:
+    def _relevant(self, rows: Index) -> NDArray[np.bool_]:
         numbers = self.data.x[:, self.inputs.layout["numbers"]]
         return relevant_columns(numbers, rows, self.data.points, self.data.weights)

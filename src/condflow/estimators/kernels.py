@@ -2,15 +2,16 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from functools import partial, wraps
-from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from condflow.data.examples import Examples
 from condflow.distribution.density import Density
 from condflow.estimators.base import DensityEstimator
+from condflow.estimators.settings import KERNEL_RULES, check_settings, stated
 from condflow.kernels import least_squares
 from condflow.kernels.kde import choose_bandwidths
 from condflow.kernels.neighbors import fit_neighbors
@@ -43,9 +44,12 @@ class UncensoredEstimator(DensityEstimator):
         return np.random.default_rng(self.random_state)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class KernelEstimator(UncensoredEstimator):
-    compress: bool
-    _max_rows: float = MAX_ROWS
+    compress: bool = True
+    target: Any = "auto"
+    random_state: Any = 0
+    _max_rows: ClassVar[float] = MAX_ROWS
 
     @abstractmethod
     def _kernels(self, train: Points, validation: Points | None) -> Kernels: ...
@@ -58,6 +62,7 @@ class KernelEstimator(UncensoredEstimator):
             )
 
     def _fit(self, train: Examples, validation: Examples | None) -> None:
+        check_settings(self.get_params(deep=False), KERNEL_RULES)
         standardizer = Standardizer.fit(self.schema_, train, self.compress)
         held_out = None if validation is None else standardizer.points(validation)
         self.kernels_ = self._kernels(standardizer.points(train), held_out)
@@ -71,6 +76,7 @@ class KernelEstimator(UncensoredEstimator):
 
 
 @stored("ConditionalKDE")
+@dataclass(eq=False, repr=False)
 class ConditionalKDE(KernelEstimator):
     """A Gaussian kernel density estimate of (x, y), divided by that of x.
 
@@ -87,18 +93,7 @@ class ConditionalKDE(KernelEstimator):
     bandwidth_ : the pair of arrays that was used.
     """
 
-    def __init__(
-        self,
-        bandwidth: Any = "cv_ml",
-        *,
-        compress: bool = True,
-        target: Any = "auto",
-        random_state: Any = 0,
-    ) -> None:
-        self.bandwidth = bandwidth
-        self.compress = compress
-        self.target = target
-        self.random_state = random_state
+    bandwidth: Any = "cv_ml"
 
     def _kernels(self, train: Points, validation: Points | None) -> Kernels:
         widths = _joint_bandwidths(self.bandwidth, train, ("cv_ml", "cv_ls", "normal_reference"))
@@ -109,6 +104,7 @@ class ConditionalKDE(KernelEstimator):
 
 
 @stored("NeighborKDE")
+@dataclass(eq=False, repr=False)
 class NeighborKDE(KernelEstimator):
     """A kernel density estimate over the targets of the rows near x.
 
@@ -125,36 +121,22 @@ class NeighborKDE(KernelEstimator):
     epsilon_, bandwidth_, min_neighbors_ : what was used. "auto" goes by leave-one-out likelihood.
     """
 
-    def __init__(
-        self,
-        epsilon: float | str = "auto",
-        *,
-        bandwidth: Any = "cv_ml",
-        min_neighbors: int | str = "auto",
-        weighted: bool = True,
-        compress: bool = True,
-        target: Any = "auto",
-        random_state: Any = 0,
-    ) -> None:
-        self.epsilon = epsilon
-        self.bandwidth = bandwidth
-        self.min_neighbors = min_neighbors
-        self.weighted = weighted
-        self.compress = compress
-        self.target = target
-        self.random_state = random_state
+    epsilon: float | str = "auto"
+    _: KW_ONLY
+    bandwidth: Any = "cv_ml"
+    min_neighbors: int | str = "auto"
+    weighted: bool = True
 
     def _kernels(self, train: Points, validation: Points | None) -> Kernels:
         bandwidth = self.bandwidth
         if not _is_rule("bandwidth", bandwidth, ("cv_ml", "normal_reference")):
             bandwidth = _positive("bandwidth", bandwidth, train.y.shape[1])
-        automatic = _is_rule("min_neighbors", self.min_neighbors, ("auto",))
         kernels = fit_neighbors(
             train,
             validation,
             bandwidth=bandwidth,
-            epsilon=_number_or_auto("epsilon", self.epsilon),
-            min_neighbors=None if automatic else _count("min_neighbors", self.min_neighbors),
+            epsilon=stated(self.epsilon, float),
+            min_neighbors=stated(self.min_neighbors, int),
             weighted=bool(self.weighted),
             rng=self._rng(),
         )
@@ -164,6 +146,7 @@ class NeighborKDE(KernelEstimator):
 
 
 @stored("LeastSquaresCDE")
+@dataclass(eq=False, repr=False)
 class LeastSquaresCDE(KernelEstimator):
     """Fits p(x, y) / p(x) as a sum of Gaussian kernels, by ridge regression.
 
@@ -182,31 +165,16 @@ class LeastSquaresCDE(KernelEstimator):
     bandwidth_, regularization_ : what was used. "auto" goes by held-out likelihood.
     """
 
+    bandwidth: Any = "cv_ml"
+    _: KW_ONLY
+    regularization: float | str = "auto"
+    n_centers: int = 500
+    center_method: str = "k_means"
+    keep_extremes: bool = True
     _max_rows = np.inf
 
-    def __init__(
-        self,
-        bandwidth: Any = "cv_ml",
-        *,
-        regularization: float | str = "auto",
-        n_centers: int = 500,
-        center_method: str = "k_means",
-        keep_extremes: bool = True,
-        compress: bool = True,
-        target: Any = "auto",
-        random_state: Any = 0,
-    ) -> None:
-        self.bandwidth = bandwidth
-        self.regularization = regularization
-        self.n_centers = n_centers
-        self.center_method = center_method
-        self.keep_extremes = keep_extremes
-        self.compress = compress
-        self.target = target
-        self.random_state = random_state
-
     def _kernels(self, train: Points, validation: Points | None) -> Kernels:
-        rng, count = self._rng(), _count("n_centers", self.n_centers)
+        rng, count = self._rng(), int(self.n_centers)
         wanted = len(train) if self.center_method == "all" else min(count, len(train))
         if wanted > MAX_CENTERS:
             raise ValueError(
@@ -225,7 +193,7 @@ class LeastSquaresCDE(KernelEstimator):
             validation,
             centers_of,
             _joint_bandwidths(self.bandwidth, train, ("cv_ml",)),
-            _number_or_auto("regularization", self.regularization),
+            stated(self.regularization, float),
             rng,
         )
         self.bandwidth_ = tuple(np.split(widths, [train.x.shape[1]]))
@@ -255,17 +223,3 @@ def _positive(name: str, value: Any, size: int) -> Floats:
     if not (numeric and ((values > 0) & (values < np.inf)).all()):
         raise ValueError(f"{name} must be a positive number, or {size} of them, not {value!r}.")
     return np.resize(values, size).astype(float)
-
-
-def _number_or_auto(name: str, value: Any) -> float | None:
-    if _is_rule(name, value, ("auto",)):
-        return None
-    if not (isinstance(value, Real) and 0 <= float(value) < np.inf):
-        raise ValueError(f"{name} must be 'auto' or a finite number from 0 up, not {value!r}.")
-    return float(value)
-
-
-def _count(name: str, value: Any) -> int:
-    if not isinstance(value, Integral) or int(value) < 1:
-        raise ValueError(f"{name} must be a whole number from 1 up, not {value!r}.")
-    return int(value)

@@ -5,7 +5,6 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from condflow.data.examples import Examples
-from condflow.ensemble.plan import is_auto
 from condflow.estimators.neural import NetworkEstimator
 from condflow.flows import Affine, Autoregressive, Flow, Spline, Tail, chain_of
 from condflow.nn.heads import Head
@@ -13,6 +12,7 @@ from condflow.nn.mixture_heads import KernelHead, MixtureHead
 from condflow.nn.model import NormalizingFlow
 from condflow.numerics.distinct import distinct_rows
 from condflow.persistence.registry import stored
+from condflow.targets.target import is_auto
 
 MAX_CENTERS = 10_000
 MANY_ROWS = 20_000  # from which a finer spline pays

@@ -14,13 +14,13 @@ from threadpoolctl import threadpool_limits
 
 from condflow.data.examples import Examples, Stream
 from condflow.distribution.density import Density
-from condflow.ensemble.plan import Plan, is_auto
-from condflow.ensemble.settings import check_settings
+from condflow.ensemble.plan import Plan
 from condflow.estimators.base import DensityEstimator
+from condflow.estimators.settings import check_settings
 from condflow.nn.heads import Head
 from condflow.numerics.arrays import Floats
 from condflow.targets.outliers import clip_outliers
-from condflow.targets.target import TargetSpace
+from condflow.targets.target import TargetSpace, is_auto
 
 if TYPE_CHECKING:
     from condflow.io.parquet import ParquetPaths

@@ -8,12 +8,12 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from condflow.data.examples import Examples
-from condflow.data.folds import Fold, Indices, holding_each_row_once
+from condflow.data.folds import Fold, holding_each_row_once
 from condflow.data.subsampling import subsample
 from condflow.features.encoding import Encoder
 from condflow.features.forest import Forest
 from condflow.features.target_encoding import TargetEncoder, TargetEncoding, has_many_levels
-from condflow.numerics.arrays import Floats
+from condflow.numerics.arrays import Floats, Index
 from condflow.numerics.ridge import Ridge
 from condflow.persistence.registry import stored
 
@@ -33,7 +33,7 @@ Fitted = TypeVar("Fitted", bound=BaseLearner)
 
 
 def cross_fit(
-    fit: Callable[[Indices, int], Fitted], x: np.ndarray, parts: list[Fold], parallel: Parallel
+    fit: Callable[[Index, int], Fitted], x: np.ndarray, parts: list[Fold], parallel: Parallel
 ) -> tuple[Fitted, Floats]:
     """The learner of all rows, and each row's prediction by one that never saw its fold."""
 
@@ -110,17 +110,17 @@ class BaseLearners:
         levels, y, weights = encoder.levels(train.columns), train.points, train.weights
         folds = holding_each_row_once(folds, train)
 
-        def fit_means(rows: Indices, number: int) -> TargetEncoding:
+        def fit_means(rows: Index, number: int) -> TargetEncoding:
             dense = encoded[rows, : encoder.n_dense]
             return TargetEncoder(encoder, levels[rows], dense, y[rows], weights[rows]).encoding(
                 streamed
             )
 
-        def fit_ridge(rows: Indices, number: int) -> Ridge:
+        def fit_ridge(rows: Index, number: int) -> Ridge:
             rows = rows[subsample(len(rows), max(RIDGE_ROWS, ROWS_PER_SLOPE * encoder.width))]
             return Ridge.fit(encoded[rows], y[rows], weights[rows])
 
-        def fit_forest(rows: Indices, number: int) -> ForestFeatures:
+        def fit_forest(rows: Index, number: int) -> ForestFeatures:
             rng = np.random.default_rng([seed, number])
             size = n_trees if number else 2 * n_trees
             return ForestFeatures.fit(for_trees[rows], y[rows], weights[rows], size, rng)

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from condflow.data.schema import Schema
 from condflow.data.subsampling import subsample
-from condflow.numerics.arrays import Floats
+from condflow.numerics.arrays import Floats, Index
 from condflow.persistence.registry import stored
 
 LINEAR_RANGE = 3.0  # in robust standard deviations
@@ -20,24 +19,22 @@ CYCLES = (1.0, 7.0, 365.2425)  # of a date, in days
 MIN_PHASE = 0.01  # share of a cycle that the dates must cover
 SAMPLE = 100_000  # rows that suffice for a median
 
-Indices = NDArray[np.intp]
-
 
 @stored("Encoder")
 @dataclass(frozen=True)
 class Encoder:
     """Gives the scaled numbers first, then cycles of dates, missing flags and level indicators."""
 
-    numbers: Indices
+    numbers: Index
     centre: Floats
     gain: Floats  # zero for a column that never varied
     compress: bool
-    dates: Indices
+    dates: Index
     periods: Floats
-    flagged: Indices
-    categories: Indices
-    indicator_of: Indices  # of every level of every category, or -1
-    first_level: Indices  # where each category starts in `indicator_of`
+    flagged: Index
+    categories: Index
+    indicator_of: Index  # of every level of every category, or -1
+    first_level: Index  # where each category starts in `indicator_of`
 
     @classmethod
     def fit(cls, schema: Schema, columns: Floats, weights: Floats, compress: bool = True) -> Self:
@@ -83,7 +80,7 @@ class Encoder:
     def width(self) -> int:
         return self.n_dense + int(self.indicator_of.max()) + 1
 
-    def levels(self, columns: Floats) -> Indices:
+    def levels(self, columns: Floats) -> Index:
         """Each category's level, numbered across all categories; -1 if missing or unseen."""
         codes = columns[:, self.categories]
         return np.where(codes >= 0, codes + self.first_level, -1).astype(np.intp)
@@ -156,7 +153,7 @@ def _cycles(days: Floats) -> list[float]:
     ]
 
 
-def _indicators(codes: Floats, sizes: list[int]) -> Indices:
+def _indicators(codes: Floats, sizes: list[int]) -> Index:
     """The indicator of each level, or -1. One more -1 at the end serves the level -1."""
     most = max(2, min(MAX_INDICATORS, MAX_TOTAL_INDICATORS // max(len(sizes), 1)))
     marked = []

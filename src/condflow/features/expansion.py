@@ -6,9 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from condflow.data.folds import Indices
 from condflow.features.encoding import pull_in
-from condflow.numerics.arrays import Floats
+from condflow.numerics.arrays import Floats, Index
 from condflow.persistence.registry import stored
 
 MAX_PIECES = 16  # for one column
@@ -23,7 +22,7 @@ class PiecewiseLinear:
     """Piecewise-linear encoding: each input rises from -1 to 1 between neighbouring quantiles of a
     column, so that the network can bend sharply anywhere along it."""
 
-    source: Indices
+    source: Index
     middle: Floats
     gain: Floats
 

@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from condflow.data.examples import Examples, Stream
-from condflow.data.folds import Indices
 from condflow.data.subsampling import subsample
 from condflow.features.encoding import MAX_INDICATORS, Encoder
 from condflow.features.forest import round_targets
-from condflow.numerics.arrays import Floats
+from condflow.numerics.arrays import Floats, Index
 from condflow.numerics.parallel import slices
 from condflow.persistence.registry import stored
 
@@ -46,7 +45,7 @@ class TargetEncoder:
     """
 
     def __init__(
-        self, encoder: Encoder, levels: Indices, dense: np.ndarray, y: Floats, weights: Floats
+        self, encoder: Encoder, levels: Index, dense: np.ndarray, y: Floats, weights: Floats
     ) -> None:
         self.encoder, self.many = encoder, has_many_levels(encoder)
         self.centre = np.average(y, axis=0, weights=weights)
@@ -93,7 +92,7 @@ class TargetEncoder:
         residuals = self._residuals(levels, dense, y) - self.offset
         return tally + self._sum(levels[:, self.many], residuals, weights)
 
-    def _sum(self, levels: Indices, values: Floats, weights: Floats) -> Floats:
+    def _sum(self, levels: Index, values: Floats, weights: Floats) -> Floats:
         rows, slots = np.nonzero(levels >= 0)
         terms = np.column_stack([values * weights[:, None], weights]).T
         size = len(self.encoder.indicator_of)
@@ -101,10 +100,10 @@ class TargetEncoder:
             [np.bincount(levels[rows, slots], term[rows], size) for term in terms]
         )
 
-    def _others(self, levels: Indices, dense: np.ndarray, target: int) -> np.ndarray:
+    def _others(self, levels: Index, dense: np.ndarray, target: int) -> np.ndarray:
         return np.hstack([dense, self.few[levels[:, ~self.many], target]], dtype=np.float32)
 
-    def _residuals(self, levels: Indices, dense: np.ndarray, y: Floats) -> Floats:
+    def _residuals(self, levels: Index, dense: np.ndarray, y: Floats) -> Floats:
         fits = [predict(self._others(levels, dense, j)) for j, predict in enumerate(self.trees)]
         return y - np.column_stack(fits)
 

@@ -15,6 +15,7 @@ from sklearn.utils import _safe_indexing
 from condflow import evaluation
 from condflow.data.observations import read_groups, read_observations
 from condflow.distribution.distribution import Distribution
+from condflow.distribution.pointwise import Rows
 from condflow.estimators.base import predict_dist
 from condflow.evaluation.calibration import LEVEL, Event, Forecast, Tally, forecasts_of
 from condflow.evaluation.comparison import METRICS, row_scores, tabulate
@@ -29,8 +30,6 @@ MIN_JOINT_ROWS = 300
 MIN_BASELINE_ROWS = 20
 FOLDS = 5
 DRAWS = 100
-
-Rows = NDArray[np.intp] | slice
 
 
 @dataclass(frozen=True)

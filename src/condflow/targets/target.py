@@ -44,7 +44,7 @@ class Target:
     def __post_init__(self) -> None:
         for field in fields(self):
             value = getattr(self, field.name)
-            if value is not None and not _is_auto(value):
+            if value is not None and not is_auto(value):
                 object.__setattr__(self, field.name, _checked(field.name, value))
         if isinstance(self.step, float) and self.step <= 0:
             raise ValueError(f"Target's step must be positive, not {self.step}.")
@@ -75,11 +75,11 @@ class Target:
         )
 
     def __repr__(self) -> str:
-        stated = (f"{name}={value!r}" for name, value in vars(self).items() if not _is_auto(value))
+        stated = (f"{name}={value!r}" for name, value in vars(self).items() if not is_auto(value))
         return f"Target({', '.join(stated)})"
 
     def __str__(self) -> str:
-        if any(map(_is_auto, vars(self).values())):
+        if any(map(is_auto, vars(self).values())):
             return repr(self)
         parts = ["continuous"]
         if self.step is not None:
@@ -164,7 +164,7 @@ class TargetSpace:
         return Examples(columns[rows], lower, upper, weights, groups, kept)
 
 
-def _is_auto(value: Any) -> bool:
+def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
@@ -245,14 +245,14 @@ def _fit_column(stated: Target, column: Observations) -> tuple[Target, Axis]:
         low = float(grid.value(np.ceil(grid.position(np.asarray(low)))))
         high = float(grid.value(np.floor(grid.position(np.asarray(high)))))
     masses = np.array(stated.masses if isinstance(stated.masses, tuple) else [])
-    if _is_auto(stated.masses):
+    if is_auto(stated.masses):
         masses = values if len(values) == 1 else guess.guess_masses(seen, counts, grid)
     if grid is not None:
         if not grid.holds(masses).all():
             raise ValueError(f"The masses {stated.masses} are off the grid of step {grid.step}.")
         masses = grid.nearest(masses)
     never_negative = len(values) > 1 and values[0] >= 0 and (masses >= 0).all()
-    if _is_auto(stated.lower) and never_negative and guess.has_mass_at_zero(seen, counts):
+    if is_auto(stated.lower) and never_negative and guess.has_mass_at_zero(seen, counts):
         low = 0.0
     masses = masses[(low < masses) & (masses < high)]
     atoms = np.union1d(masses, [end for end in (low, high) if np.isfinite(end)])
@@ -277,7 +277,7 @@ def _fit_column(stated: Target, column: Observations) -> tuple[Target, Axis]:
 def _settle_grid(stated: Target, values: Floats, counts: Floats) -> Grid | None:
     if isinstance(stated.step, float):
         mode = values[counts.argmax()] if len(values) else 0.0
-        through = mode if _is_auto(stated.origin) else stated.origin or 0.0
+        through = mode if is_auto(stated.origin) else stated.origin or 0.0
         return Grid(stated.step, guess.origin_of(float(through), stated.step))
     if stated.step is None:
         return None

@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from condflow.data.examples import Examples, dequantize
-from condflow.data.folds import Indices
 from condflow.nn.mlp import MLP
-from condflow.numerics.arrays import Array
+from condflow.numerics.arrays import Array, Index
 from condflow.training.recipes import Recipe, Schedule
 
 Floats32 = NDArray[np.float32]
@@ -39,7 +38,7 @@ class TrainingData(NamedTuple):
         upper = joined("upper") if intervals else None
         return cls(x, joined("lower"), upper, joined("points"), joined("weights"))
 
-    def targets(self, rows: Indices, rng: np.random.Generator) -> tuple[Floats32, Floats32 | None]:
+    def targets(self, rows: Index, rng: np.random.Generator) -> tuple[Floats32, Floats32 | None]:
         """Points, or the two ends of a single target's intervals."""
         if self.upper is None:
             return self.lower[rows], None
@@ -65,9 +64,9 @@ class BatchLoader:
     recipe: Recipe
     schedule: Schedule
     noisy: slice  # the inputs that get `x_noise`
-    rows: Indices
+    rows: Index
     rng: np.random.Generator
-    queue: Indices = field(default_factory=lambda: np.empty(0, dtype=np.intp))
+    queue: Index = field(default_factory=lambda: np.empty(0, dtype=np.intp))
 
     @property
     def capacity(self) -> int:
@@ -99,10 +98,10 @@ class BatchLoader:
     def copy(self) -> Self:
         return replace(self, rng=deepcopy(self.rng))
 
-    def switch_to(self, rows: Indices) -> None:
+    def switch_to(self, rows: Index) -> None:
         self.rows, self.queue = rows, rows[:0]
 
-    def _next_rows(self, count: int) -> Indices:
+    def _next_rows(self, count: int) -> Index:
         """One shuffled epoch after another; a batch may span two."""
         if (short := count - len(self.queue)) > 0:
             epochs = np.tile(self.rows, (math.ceil(short / len(self.rows)), 1))

@@ -3,11 +3,10 @@
 import numpy as np
 from scipy.optimize import nnls
 
-from condflow.data.folds import Indices
 from condflow.data.subsampling import subsample
 from condflow.features.base_learners import N_PREDICTIONS
 from condflow.nn.mlp import MLP
-from condflow.numerics.arrays import Floats
+from condflow.numerics.arrays import Floats, Index
 from condflow.training.batches import TrainingData
 
 MAX_ROWS = 20_000
@@ -20,7 +19,7 @@ def initial_weights(
     used: Floats,
     base_learners: slice,
     data: TrainingData,
-    rows: Indices,
+    rows: Index,
     rng: np.random.Generator,
 ) -> Floats:
     """Random hidden layers. If it reads the base learners, it starts at their best mix."""

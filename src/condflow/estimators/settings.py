@@ -1,4 +1,4 @@
-"""The values that each setting of a network may take."""
+"""The values that each setting of an estimator may take."""
 
 import math
 from collections.abc import Callable
@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from condflow.ensemble.plan import EFFORTS, is_auto
+from condflow.ensemble.plan import EFFORTS
 from condflow.nn.mlp import ACTIVATIONS
+from condflow.targets.target import is_auto
 
 
 def _is_number(value: Any, low: float = 0.0, high: float = math.inf) -> bool:
@@ -50,7 +51,13 @@ def _or_auto(rule: Rule) -> Rule:
 COUNT: Rule = (_is_count, "a whole number of at least 1")
 SIZE: Rule = (_is_number, "a number of at least 0")
 NOISE: Rule = (_is_noise, "a number of at least 0, 'rule_of_thumb' or a pair (c, k)")
-RULES: dict[str, Rule] = {
+KERNEL_RULES: dict[str, Rule] = {
+    "epsilon": _or_auto(SIZE),
+    "min_neighbors": _or_auto(COUNT),
+    "regularization": _or_auto(SIZE),
+    "n_centers": COUNT,
+}
+NETWORK_RULES: dict[str, Rule] = {
     "hidden_sizes": _or_auto((lambda value: _is_list(value, _is_count), "a list such as [64, 64]")),
     "activation": _or_auto(_one_of(*ACTIVATIONS)),
     "features": _one_of("auto", "plain"),
@@ -76,8 +83,12 @@ RULES: dict[str, Rule] = {
 }
 
 
-def check_settings(settings: dict[str, Any]) -> None:
-    for name in RULES.keys() & settings.keys():
-        test, expected = RULES[name]
+def stated(setting: Any, convert: Callable[[Any], Any]) -> Any:
+    return None if is_auto(setting) else convert(setting)
+
+
+def check_settings(settings: dict[str, Any], rules: dict[str, Rule] = NETWORK_RULES) -> None:
+    for name in rules.keys() & settings.keys():
+        test, expected = rules[name]
         if not test(settings[name]):
             raise ValueError(f"{name} must be {expected}; got {settings[name]!r}.")
