@@ -78,7 +78,7 @@ class ForestFeatures:
         return np.hstack(summaries)
 
 
-@stored("Scouts", encoding="level_means", forest="by_tree")
+@stored("Scouts", encoding="level_means", forest="votes")
 @dataclass(frozen=True)
 class BaseLearners:
     """Their outputs start with `N_PREDICTIONS` predictions of all targets."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from condflow.data.observations import Observations
 
-MAX_STRAYS = 4  # rows on each side; more of them are a mode or a mass
+MAX_OUTLIERS = 4  # rows on each side; more of them are a mode or a mass
 MIN_OTHERS = 20  # distinct values
 GAP = 50  # in ranges of the other rows. A Cauchy sample has such a gap about once in 40.
 
@@ -18,11 +18,11 @@ def clip_outliers(observations: Observations, warn: bool = True) -> Observations
     for column, usable, name in zip(y.T, exact.T, observations.names, strict=True):
         usable = usable & (observations.weights > 0)
         ordered = np.sort(column[usable])
-        if len(np.unique(ordered[MAX_STRAYS:-MAX_STRAYS])) < MIN_OTHERS:
+        if len(np.unique(ordered[MAX_OUTLIERS:-MAX_OUTLIERS])) < MIN_OTHERS:
             continue
         for side, values in ((1, ordered), (-1, -ordered[::-1])):
-            top = values[-MAX_STRAYS - 1 :]
-            ranges = top[:-1] - values[MAX_STRAYS]
+            top = values[-MAX_OUTLIERS - 1 :]
+            ranges = top[:-1] - values[MAX_OUTLIERS]
             gaps = np.flatnonzero(np.diff(top) > GAP * ranges)
             if not len(gaps):
                 continue
