@@ -19,7 +19,7 @@ from condflow.cli import fitting, predicting
 from condflow.cli.app import app
 from condflow.data import schema
 from condflow.evaluation.holdout import hold_out
-from condflow.io import dataset, raw, writers
+from condflow.io import dataset, raw, writers, xlsx_writer
 from condflow.io.options import ReadOptions, Roles
 from condflow.io.training_file import read_training
 
@@ -253,7 +253,7 @@ def test_results_are_never_appended_to_the_input(model, monkeypatch):
 
 
 def test_too_many_rows_for_a_sheet_are_refused(model, refused, monkeypatch):
-    monkeypatch.setattr(writers, "SHEET_ROWS", 120)
+    monkeypatch.setattr(xlsx_writer, "SHEET_ROWS", 120)
     assert "do not fit" in refused("predict m.condflow staff.csv --mean -o o.xlsx")
 
 
@@ -367,7 +367,7 @@ def test_limits_are_refused_before_any_work(staff, model, refused, run, monkeypa
     monkeypatch.setattr(condflow.ConditionalKDE, "_max_rows", 110)
     assert "not 120" in refused("fit staff.csv -t wage --estimator ckde -o o.condflow")
     staff.to_parquet("staff.parquet")
-    monkeypatch.setattr(writers, "SHEET_ROWS", 120)
+    monkeypatch.setattr(xlsx_writer, "SHEET_ROWS", 120)
     assert "do not fit" in refused("predict m.condflow staff.parquet -o o.xlsx")
     assert "dashboard" in refused("predict m.condflow staff.csv --scheduler http://127.0.0.1:8787")
 

@@ -250,3 +250,43 @@ def test_yes_and_no_are_read_as_in_python(staff, model, run, results):
         assert_allclose(*means)
     words.assign(remote="maybe").to_csv("new.csv")
     assert "120 rows with a category not seen" in run("predict w.condflow new.csv --mean").stderr
+
+
+QUICK = "-t wage --estimator nkde --holdout 0 -o q.condflow"
+
+
+def test_missing_values_of_the_fit_hold_at_prediction(staff, run, results):
+    staff.fillna({"hours": -200}).to_csv("t.csv", index=False)
+    run(f"fit t.csv --missing -200 {QUICK}")
+    expected = condflow.load("q.condflow").predict(staff)
+    assert_allclose(results("predict q.condflow t.csv --mean")["mean"], expected)
+
+
+def test_the_unit_of_the_fit_holds_at_prediction(staff, model, run, results, refused):
+    for unit in ("kg", "lb", "k"):
+        bonus(staff, f"{{}} {unit}".format).to_csv(f"{unit}.csv", index=False)
+    run(f"fit kg.csv {QUICK}")
+    expected = results("predict m.condflow staff.csv --mean")
+    for name in ("kg", "staff"):
+        assert_allclose(results(f"predict q.condflow {name}.csv --mean"), expected)
+    assert "with the unit 'kg'" in refused("predict q.condflow lb.csv")
+    assert "is not a finite number" in refused("predict m.condflow kg.csv")
+    run(f"fit k.csv {QUICK}")
+    assert "with the unit 'k'" in refused("predict q.condflow staff.csv")
+
+
+def test_unreadable_cells_can_count_as_empty_at_prediction(staff, model, run, results):
+    staff.assign(hours=staff["hours"].astype(object).fillna("ask")).to_csv("t.csv", index=False)
+    lenient = run("predict m.condflow t.csv --mean --unreadable-as-missing")
+    assert lenient.stdout == run("predict m.condflow staff.csv --mean").stdout
+    assert "1 unreadable cell" in lenient.stderr
+
+
+@pytest.mark.parametrize("content", ["text", "2024-01-31", 1.5, True])
+def test_a_column_that_was_empty_in_fitting_is_ignored(content, staff, run):
+    staff.assign(note=None).to_csv("t.csv", index=False)
+    staff.assign(note=content).to_csv("new.csv", index=False)
+    run(f"fit t.csv --features hours,note {QUICK}")
+    filled, empty = (run(f"predict q.condflow {name}.csv --mean") for name in ("new", "t"))
+    assert filled.stdout == empty.stdout
+    assert filled.stderr == empty.stderr == ""

@@ -57,6 +57,10 @@ class Reading:
     missing: Annotated[Names, option("TEXT", "Also means no value, as -999 may. Repeatable.")] = (
         None
     )
+    unreadable_as_missing: Annotated[
+        bool,
+        option(None, "Count text among numbers or dates as empty.", "--unreadable-as-missing"),
+    ] = False
     header_row: Annotated[int | None, option("N", "The row of the column names.", min=1)] = None
     skip_rows: Annotated[Names, option("N,...", "Rows to leave out, by their numbers.")] = None
     keep_totals: Annotated[

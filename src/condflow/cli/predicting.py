@@ -18,7 +18,8 @@ from condflow.estimators.base import DensityEstimator
 from condflow.io.dataset import mentioned, resolve
 from condflow.io.options import ReadOptions
 from condflow.io.prediction_file import open_features
-from condflow.io.writers import check_output, check_sheet, write_frames
+from condflow.io.writers import check_output, write_frames
+from condflow.io.xlsx_writer import check_sheet
 from condflow.progress import progress_bar
 
 DRAWS_AT_ONCE = 500_000

@@ -95,8 +95,8 @@ def each_batch(reader: Reader, names: list[str]) -> Iterator[Batch]:
             advance(reader.source.progress())
 
 
-def with_targets(batch: Batch, targets: list[str]) -> np.ndarray:
-    return np.all([batch[name].values.is_not_null().to_numpy() for name in targets], axis=0)
+def with_targets(reader: Reader, batch: Batch, targets: list[str]) -> np.ndarray:
+    return np.all([reader.has_target(batch[name]).to_numpy() for name in targets], axis=0)
 
 
 def read_all(reader: Reader, names: list[str], targets: list[str], sampled: bool) -> Batch:
@@ -109,7 +109,7 @@ def read_all(reader: Reader, names: list[str], targets: list[str], sampled: bool
             batch = {name: cells.filter(chosen) for name, cells in batch.items()}
         batches.append(batch)
     cells = {name: RawColumn.join([batch[name] for batch in batches]) for name in batches[0]}
-    known = with_targets(cells, targets)
+    known = with_targets(reader, cells, targets)
     if not known.any():
         raise ValueError(f"No row of {reader.source.name} has a value for {listing(targets)}.")
     if not known.all():

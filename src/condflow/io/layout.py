@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain, compress, islice, repeat
+from itertools import chain, compress, islice
 from operator import itemgetter
 
 import numpy as np
@@ -12,12 +12,12 @@ import polars as pl
 from condflow.data.values import count, fold
 from condflow.io.options import ReadOptions
 from condflow.io.raw import Batch, RawColumn, Source, batch_rows
+from condflow.io.units import holds_units
 
 HEAD_ROWS = 100  # the header is looked for among these
 FIRST_TOTALS_ROW = 4  # totals come after a header and at least two rows
 TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totaal|totale)\s?:?", re.I)
 TOTALS_LEFT_OUT = "Row {} holds totals, and was left out. --keep-totals reads it as data."
-UNIT = re.compile(r"|-+|[(\[][^\d-].*[)\]]")
 NUMERIC = re.compile(r"[-+]?[\d.,]+")
 
 Row = list[str]
@@ -25,6 +25,10 @@ Row = list[str]
 
 class StoredNumber(str):
     """A number that a workbook holds as a number, so its decimal mark is never ambiguous."""
+
+
+class Uncalculated(str):
+    """The text of a formula that has no saved value."""
 
 
 def count_matches(row: Row, wanted: Sequence[str]) -> int:
@@ -74,14 +78,25 @@ def find_table(
             batch = {}
             for column in names:
                 texts = list(map(itemgetter(position[column]), chunk))
-                stored = (
-                    list(map(isinstance, texts, repeat(StoredNumber))) if from_workbook else None
-                )
+                stored = _stored_numbers(column, numbers, texts) if from_workbook else None
                 raw = pl.Series(texts, dtype=pl.String)
                 batch[column] = RawColumn(column, numbers, raw, options.missing, stored)
             yield batch
 
     return Source(name, columns, batches)
+
+
+def _stored_numbers(column: str, numbers: np.ndarray, cells: list[str]) -> list[bool]:
+    """Which of a workbook's cells are numbers. A formula without a value is an error."""
+    types = list(map(type, cells))
+    if Uncalculated in types:
+        at = types.index(Uncalculated)
+        raise ValueError(
+            f"Column {column!r}, row {numbers[at]}: the formula {cells[at][:60]!r} has no saved "
+            "value. Open the workbook in a spreadsheet program, recalculate it and save it, or "
+            f"leave out the column, or the row with --skip-rows {numbers[at]}."
+        )
+    return [kind is StoredNumber for kind in types]
 
 
 def _body(
@@ -100,9 +115,12 @@ def _body(
             kept |= ~filled & (numbers < numbers[filled].max(initial=0))
         if header in chunk:  # files that were joined end to end
             kept &= np.fromiter(map(header.__ne__, chunk), bool, len(chunk))
-        if held is None and kept.sum() > 1 and filled[0] and all(map(UNIT.fullmatch, chunk[0])):
-            kept[0] = False
-            options.remark(f"Row {numbers[0]} holds units, and was left out.")
+        if held is None and kept.sum() > 1:
+            first, *below = np.flatnonzero(kept)[:HEAD_ROWS]
+            sample = [chunk[i] for i in below]
+            if filled[first] and holds_units(chunk[first], sample, options.missing):
+                kept[first] = False
+                options.remark(f"Row {numbers[first]} holds units, and was left out.")
         if not kept.any():
             gap += len(chunk)
             continue

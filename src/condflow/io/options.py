@@ -19,6 +19,7 @@ class ReadOptions:
     decimal: str | None = None
     dates: str | None = None
     missing: Sequence[str] = ()
+    unreadable_as_missing: bool = False
     header_row: int | None = None
     skip_rows: Sequence[float] = ()
     keep_totals: bool = False

@@ -79,7 +79,10 @@ def _sources(paths: ParquetPaths | bytes) -> Iterator[tuple[Path | bytes, dict[s
 def _opened(source: Path | bytes) -> Iterator[ParquetFile]:
     with source.open("rb") if isinstance(source, Path) else pa.BufferReader(source) as file:
         try:
-            yield ParquetFile(file, buffer_size=BUFFER, pre_buffer=False)
+            # Spark's INT96 timestamps would be read as nanoseconds, which wrap after the year 2262.
+            yield ParquetFile(
+                file, buffer_size=BUFFER, pre_buffer=False, coerce_int96_timestamp_unit="us"
+            )
         except (pa.ArrowException, pl.exceptions.PolarsError, OSError) as error:
             name = _name(source)
             raise ValueError(f"{name} is damaged, or cannot be read as Parquet: {error}") from None

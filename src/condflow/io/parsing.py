@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from condflow.io.raw import RawColumn, null_where
+from condflow.io.units import CLOCK_TIME, DURATION, SCALES, SPELLED_DURATION, as_days, split_unit
 
 LOOKALIKES = {chr(0xFF10 + digit): str(digit) for digit in range(10)} | {
     "\N{FULLWIDTH FULL STOP}": ".",
@@ -20,7 +21,8 @@ LOOKALIKES = {chr(0xFF10 + digit): str(digit) for digit in range(10)} | {
     "\N{RIGHT SINGLE QUOTATION MARK}": "'",
 }
 SYMBOL = r"[%\p{Sc}]"
-TIME_OF_DAY = r"^(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?$"
+# A workbook gives a duration of 36 hours that is formatted as h:mm as noon on 1 January 1900.
+DAYS_AS_DATE = r"^1900-01-(\d\d)(?: (.+))?$"
 
 # Every spelling of a number that has this decimal mark. Indian grouping is 12,34,567.
 NUMBERS = {
@@ -97,21 +99,26 @@ def _only(choices: set[str]) -> str | None:
 
 
 class Numerals:
-    """A column's cells as numbers: which ones can be read, and by which decimal mark."""
+    """A column's cells as numbers: which ones can be read, and by which decimal mark.
 
-    def __init__(self, cells: RawColumn) -> None:
+    `unit` is the one that `find_unit` gave for the column in fitting.
+    """
+
+    def __init__(self, cells: RawColumn, unit: str | None = None) -> None:
         self.cells, text = cells, cells.values
         self.symbols = None
+        self.days = pl.Series(dtype=pl.Float64).clear(len(text))  # of the cells that are durations
         if text.str.contains(r"[^-0-9.,e+]|.-$").any():
             text = text.str.replace_many(LOOKALIKES)
+            if unit in (None, DURATION):
+                self.days = _durations(text, unit == DURATION, cells.stored is not None)
             self.symbols = text.str.extract(f"({SYMBOL})")
             text = text.str.replace(f" ?{SYMBOL} ?", "")
             text = text.str.replace(r"^\((.+)\)$|^(.+)-$", "-$1$2")
-        self.text = text
+        self.text = text = _without_unit(text, unit) if unit else text
         self.point = text.str.contains(NUMBERS["point"])
         self.comma = text.str.contains(NUMBERS["comma"])
-        self.clock = text.str.contains(TIME_OF_DAY)
-        self.readable = self.point | self.comma | self.clock
+        self.readable = (self.point | self.comma).fill_null(False) | self.days.is_not_null()
         self.written = ~pl.Series(cells.stored or [False] * len(text), dtype=pl.Boolean)
 
     def observe(self, marks: Convention) -> None:
@@ -119,7 +126,7 @@ class Numerals:
         marks.observe(self.cells, {"point": point & ~comma, "comma": comma & ~point})
 
     def read(self, marks: Convention, point_is_usual: bool) -> pl.Series:
-        """Null where a cell is no number. Percentages are shares, and times of day are in days."""
+        """Null where a cell is no number. Percentages are shares, and durations are in days."""
         text, comma = self.text, self.comma & ~self.point
         ambiguous = self.point & self.comma & self.written & text.str.contains(r"^[^.,]*[.,]\d+$")
         if ambiguous.any():
@@ -136,11 +143,7 @@ class Numerals:
             swapped = text.str.replace_all("[.' ]", "").str.replace(",", ".")
             digits = swapped.zip_with(comma.fill_null(False), digits)
         numbers = null_where(digits.cast(pl.Float64, strict=False), ~self.readable)
-        if self.clock.any():
-            parts = text.str.extract_groups(TIME_OF_DAY).struct.unnest().cast(pl.Float64)
-            hours, minutes, seconds = parts.get_columns()
-            days = (3600 * hours + 60 * minutes + seconds.fill_null(0)) / 86_400
-            numbers = days.zip_with(self.clock.fill_null(False), numbers)
+        numbers = numbers.fill_null(self.days)
         return numbers if self.symbols is None else self._in_units(numbers, self.symbols)
 
     def _in_units(self, numbers: pl.Series, symbols: pl.Series) -> pl.Series:
@@ -154,6 +157,22 @@ class Numerals:
         if unit != "%":
             return numbers
         return (numbers / 100).zip_with(symbols.is_not_null(), numbers)
+
+
+def _durations(text: pl.Series, spelled: bool, from_workbook: bool) -> pl.Series:
+    if from_workbook:
+        text = text.str.replace(DAYS_AS_DATE, "$1 days $2").str.replace("days $", "days 0:00")
+    days = as_days(text, CLOCK_TIME)
+    return days.fill_null(as_days(text, SPELLED_DURATION)) if spelled else days
+
+
+def _without_unit(text: pl.Series, unit: str) -> pl.Series:
+    """The number of each cell that has this unit, and null for the others. Zero needs no unit."""
+    number, units = split_unit(text)
+    has_unit = (units == unit).fill_null(False)
+    if unit not in SCALES and units.is_null().all():  # a later file may leave it off altogether
+        return text
+    return number.zip_with(has_unit, null_where(text, ~text.str.contains(r"^0([.,]0+)?$")))
 
 
 class Dates:

@@ -25,7 +25,7 @@ class FeatureReader:
 
     def __init__(self, model: Any, source: Source, options: ReadOptions) -> None:
         self.schema: Schema = model.schema_
-        self.reader = Reader(source, options, fit_record(model).get("spelling"))
+        self.reader = Reader(source, options, fit_record(model).get("spelling", {}))
         self.unseen: Counter[str] = Counter()
         names = [column.name for column in self.schema.columns]
         by_position = not self.schema.named and not set(names) & set(source.columns)
@@ -66,6 +66,10 @@ def open_features(
     columns = model.schema_.columns
     if any({"Total", "total", "TOTAL"}.intersection(column.levels) for column in columns):
         options = replace(options, keep_totals=True)
+    fitted = fit_record(model).get("spelling", {}).get("missing", ())
+    if remembered := [text for text in fitted if text not in options.missing]:
+        options.remark(f"As in fitting, --missing applies to {listing(remembered)}.")
+        options = replace(options, missing=[*options.missing, *remembered])
     wanted = [*(column.name for column in columns), *more]
 
     def second_pass(names: list[str]) -> Generator[Batch]:
@@ -79,6 +83,7 @@ def open_features(
         with closing(second_pass(features.columns)) as again:
             features.reader.look_ahead(again, features.kinds)
             yield features
+    features.reader.remark_on_unreadable()
     for name, n in features.unseen.items():
         if n:
             options.remark(

@@ -1,5 +1,6 @@
 """A file's columns before they are parsed, in batches of rows."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,10 +9,12 @@ from typing import NoReturn, Self
 import numpy as np
 import polars as pl
 
-from condflow.data.values import NO_VALUE
+from condflow.data.values import NO_VALUE, as_number
 
 BATCH_CELLS, MIN_BATCH_ROWS = 400_000, 100
 WIDE = 200  # columns; each further one counts a tenth towards a batch's cells
+# Text whose value is not plain to see: 1.000 may be a thousand, and 007 a code.
+UNCLEAR = r"^[-+]?([1-9]\d{0,2}[.,]\d{3}|0\d+)$"
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,24 @@ class RawColumn:
         text = raw.cast(pl.String).str.strip_chars()
         if text.str.contains(r"[^\x00-\x7f]").any():
             text = text.str.normalize("NFC").str.replace_all(r"\p{Zs}", " ")
-        return null_where(text, text.is_in(["", *self.missing]))
+        empty = text.is_in(["", *self.missing])
+        return null_where(text, empty | self._is_sentinel(text) if self.sentinels else empty)
+
+    @cached_property
+    def sentinels(self) -> list[float]:
+        """The numbers among `missing`. They match by value, so -200 is also -200.0."""
+        numbers = (as_number(re.sub(r",(?!\d{3}$)", ".", text)) for text in self.missing)
+        return [number for number in numbers if number is not None]
+
+    def _is_sentinel(self, text: pl.Series) -> pl.Series:
+        """Plain spellings only. `Reader` finds the others, once it knows the decimal mark."""
+        raw, sentinels = self.raw.alias(""), pl.Series(self.sentinels)
+        if raw.dtype.is_float():  # rounded as the file has rounded them
+            return raw.cast(pl.Float64).is_in(sentinels.cast(raw.dtype).cast(pl.Float64).to_list())
+        found = text.str.replace(",", ".").cast(pl.Float64, strict=False).is_in(self.sentinels)
+        if raw.dtype.is_numeric():
+            return found
+        return found & (~text.str.contains(UNCLEAR) | pl.Series(self.stored or [False]))
 
     @cached_property
     def values(self) -> pl.Series:

@@ -12,17 +12,22 @@ from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import ParseError
+from zipfile import BadZipFile
 
 import numpy as np
 import python_calamine as calamine
 
 from condflow.data.values import Matcher, listing
-from condflow.io.layout import HEAD_ROWS, Row, StoredNumber, count_matches, find_table
+from condflow.io.formulas import uncalculated_formulas
+from condflow.io.layout import HEAD_ROWS, Row, StoredNumber, Uncalculated, count_matches, find_table
 from condflow.io.options import ReadOptions
 from condflow.io.raw import Batch, RawColumn, Source, batch_rows
 
 PARQUET_MAGIC, GZIP_MAGIC = b"PAR1", b"\x1f\x8b"
+MAX_FIELD = 2**31 - 1  # characters: the highest limit that `csv` takes on every platform
 WORKBOOK_MAGIC = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # xlsx and ods; xls
+DAMAGE = EOFError, gzip.BadGzipFile, zlib.error, calamine.CalamineError, BadZipFile, ParseError
 
 
 @contextmanager
@@ -54,7 +59,7 @@ def open_source(path: Path, options: ReadOptions, wanted: Sequence[str]) -> Iter
             f"{name} is not {getattr(error, 'encoding', options.encoding)} text. Name its "
             "encoding, such as --encoding cp1252 or --encoding utf-16."
         ) from None
-    except (EOFError, gzip.BadGzipFile, zlib.error, calamine.CalamineError) as error:
+    except DAMAGE as error:
         raise ValueError(f"{name} is damaged, or not a table: {error}") from None
 
 
@@ -77,18 +82,22 @@ def _parquet(name: str, stored: Path | bytes, options: ReadOptions) -> Source:
 
 def _text(name: str, lines: Iterator[str], options: ReadOptions, wanted: Sequence[str]) -> Source:
     head = list(islice(lines, HEAD_ROWS + (options.header_row or 0)))
+    csv.field_size_limit(MAX_FIELD)
     separator = options.separator or _separator(head)
 
     def rows() -> Iterator[Row]:
         reader = csv.reader(
             chain(head, lines), delimiter=separator, skipinitialspace=True, strict=True
         )
+        done = 0
         try:
-            yield from reader
+            for row in reader:
+                yield row
+                done = reader.line_num
         except csv.Error as error:
             raise ValueError(
-                f"{name} has a stray or unclosed quote, in line {reader.line_num} or above: "
-                f"{error}."
+                f"{name} has a stray or unclosed quote, in the row that starts in line "
+                f"{done + 1}: {error}."
             ) from None
 
     return replace(find_table(name, rows(), options, wanted), separator=separator)
@@ -122,6 +131,8 @@ def _workbook(name: str, file: io.BytesIO, options: ReadOptions, wanted: Sequenc
     def rows(sheet: str, limit: int | None = None) -> Iterator[Row]:
         grid = book.get_sheet_by_name(sheet, load_merged_cells=can_merge)
         cells = grid.to_python(skip_empty_area=False, nrows=limit)
+        if limit is None:
+            _put_formulas(cells, uncalculated_formulas(io.BytesIO(file.getvalue()), sheet))
         for (top, left), (bottom, _) in grid.merged_cell_ranges if can_merge else ():
             for row in cells[top + 1 : bottom + 1]:  # a merged cell holds for all its rows
                 row[left : left + 1] = cells[top][left : left + 1]
@@ -146,7 +157,20 @@ def _workbook(name: str, file: io.BytesIO, options: ReadOptions, wanted: Sequenc
     return find_table(name, rows(sheet), options, wanted, from_workbook=True)
 
 
+def _put_formulas(cells: list[list[Any]], formulas: dict[tuple[int, int], str]) -> None:
+    """They were read as empty, so they may lie beyond the last row or column of `cells`."""
+    if not formulas:
+        return
+    height, width = (max(places) + 1 for places in zip(*formulas, strict=True))
+    width = max(width, len(cells[0]) if cells else 0)
+    cells.extend([] for _ in range(height - len(cells)))
+    for row in cells:
+        row.extend([""] * (width - len(row)))
+    for (i, j), text in formulas.items():
+        cells[i][j] = Uncalculated(text)
+
+
 def _spell(cell: Any) -> str:
     if isinstance(cell, int | float) and not isinstance(cell, bool):
         return StoredNumber(repr(cell).removesuffix(".0"))
-    return str(cell)
+    return cell if isinstance(cell, str) else str(cell)

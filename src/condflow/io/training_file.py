@@ -46,11 +46,12 @@ class TrainingFile:
         hints, targets = dict.fromkeys(self.data.X.columns, AS_CATEGORIES), self.data.y.columns
         self.n_rows = 0
         for batch in dataset.each_batch(self.reader, list(kinds)):
-            known = dataset.with_targets(batch, targets)
+            known = dataset.with_targets(self.reader, batch, targets)
             batch = {name: cells.filter(known) for name, cells in batch.items()}
             self.n_rows += int(known.sum())
             if known.any():
                 yield pl.DataFrame(self.reader.read(batch, kinds, hints=hints))
+        self.reader.remark_on_unreadable()
         if skipped := (self.reader.source.n_rows or 0) - self.n_rows:
             self.reader.options.remark(
                 f"In the whole file, skipped {count(skipped, 'row')} without a target."
@@ -106,6 +107,7 @@ def read_training(
     kinds = {n: "category" if n in categorical else kind_of(cells[n]) for n in features}
     kinds |= {name: kind_of(cells[name], target=True) for name in targets}
     columns = reader.read(cells, kinds, hints=dict.fromkeys(features, AS_CATEGORIES))
+    reader.remark_on_unreadable()
     for name in features:
         if kinds[name] == "category" and name not in categorical and not sampled:
             columns[name] = _merge_cases(columns[name], options.remark)
@@ -141,7 +143,8 @@ def _why_useless(cells: RawColumn) -> str | None:
         return "it never varies"
     if len(text) < MIN_DISTINCT or distinct < UNIQUE_SHARE * len(text):
         return None
-    kind, whole = kind_of(cells), text.str.replace(r"\.0+$", "").cast(pl.Int128, strict=False)
+    suffix = r"\.0+$|\p{L}$" if IDENTIFIER.fullmatch(cells.name) else r"\.0+$"  # 1001A has no unit
+    kind, whole = kind_of(cells), text.str.replace(suffix, "").cast(pl.Int128, strict=False)
     if kind == "number" and whole.null_count() < 0.5 * len(whole):
         counts_rows = (whole.diff() == 1).sum() > COUNTING_SHARE * len(whole)
         if IDENTIFIER.fullmatch(cells.name) or (counts_rows and not TIMELINE.fullmatch(cells.name)):

@@ -13,13 +13,11 @@ from typing import Any, TextIO
 
 import polars as pl
 
+from condflow.io.xlsx_writer import write_xlsx
 from condflow.persistence.model_file import atomic_path
 
-SHEET_ROWS, SHEET_COLUMNS = 1_048_576, 16_384
 FORMULA = r"^\s*[-+=@]|^[\t\r]"
 SIGNED_NUMBER = r"^\s*([-+][\d.,' ]*([eE][-+]?\d+)?%?)$"
-# Text that a workbook can store as a number unchanged. Not 1.234, which may mean 1234.
-PLAIN_NUMBER = r"^-?((0|[1-9]\d{0,14})(\.(\d{1,2}|\d{4,17}))?|0\.\d{3})$"
 
 
 def check_output(output: Path | None, *inputs: Path) -> None:
@@ -82,7 +80,7 @@ def write_frames(frames: Iterable[pl.DataFrame], output: Path | None, as_json: b
             _json(frames, file)
         elif ending in (".parquet", ".pq", ".xlsx"):
             whole = Path(stack.enter_context(TemporaryDirectory(prefix="condflow-")), "whole")
-            (_workbook if ending == ".xlsx" else _parquet)(frames, whole)
+            (write_xlsx if ending == ".xlsx" else _parquet)(frames, whole)
             shutil.copyfileobj(stack.enter_context(whole.open("rb")), file)
         else:
             _text(frames, file, "\t" if ending in (".tsv", ".tab") else ",")
@@ -99,10 +97,20 @@ def _text(frames: Iterable[pl.DataFrame], file: Any, separator: str) -> None:
     for index, frame in enumerate(frames):
         names = _escape_formulas(pl.Series(frame.columns))
         columns = [
-            _escape_formulas(series).alias(name) for name, series in zip(names, frame, strict=True)
+            _escape_formulas(_for_text(series)).alias(name)
+            for name, series in zip(names, frame, strict=True)
         ]
         text = pl.DataFrame(columns).write_csv(include_header=not index, separator=separator)
         file.write(text.encode())
+
+
+def _for_text(series: pl.Series) -> pl.Series:
+    """Polars writes neither durations nor nested values to CSV."""
+    if series.dtype.is_nested() or series.dtype == pl.Binary:
+        raise ValueError(
+            f"Column {series.name!r} holds {series.dtype} values, which only .parquet can keep."
+        )
+    return series.dt.to_string("iso") if series.dtype == pl.Duration else series
 
 
 def _escape_formulas(series: pl.Series) -> pl.Series:
@@ -128,40 +136,3 @@ def _parquet(frames: Iterable[pl.DataFrame], whole: Path) -> None:
         pl.scan_parquet(write_parts(frames, whole.parent), glob=False).sink_parquet(whole)
     except pl.exceptions.ComputeError as error:
         raise OSError(f"Cannot write the Parquet file: {error}") from None
-
-
-def check_sheet(n_rows: int, n_columns: int) -> None:
-    if n_rows >= SHEET_ROWS or n_columns > SHEET_COLUMNS:
-        raise ValueError(
-            f"A sheet holds {SHEET_ROWS:,} rows and {SHEET_COLUMNS:,} columns, and the results do "
-            "not fit. Write .csv or .parquet."
-        )
-
-
-def _workbook(frames: Iterable[pl.DataFrame], whole: Path) -> None:
-    from xlsxwriter import Workbook
-
-    options = {
-        "constant_memory": True,
-        "tmpdir": whole.parent,
-        "nan_inf_to_errors": True,
-        "remove_timezone": True,
-        "default_date_format": "yyyy-mm-dd hh:mm:ss",
-    }
-    with Workbook(whole, options) as book:
-        sheet, number = book.add_worksheet(), 1
-        sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
-        sheet.freeze_panes(1, 0)
-        for frame in frames:
-            check_sheet(number - 1 + frame.height, frame.width)
-            if number == 1:
-                sheet.write_row(0, 0, frame.columns)
-            for row in pl.DataFrame([_for_sheet(series) for series in frame]).iter_rows():
-                sheet.write_row(number, 0, row)
-                number += 1
-
-
-def _for_sheet(series: pl.Series) -> pl.Series:
-    if series.dtype == pl.String and series.alias("").str.contains(PLAIN_NUMBER).all():
-        return series.cast(pl.Float64)
-    return series
