@@ -200,7 +200,7 @@ def test_a_very_long_field_is_read(saved):
 
 def test_many_unreadable_cells_are_counted_and_one_option_empties_them(saved):
     cells = [f"{k}.5" for k in range(300)] + [f"ask {k % 222}" for k in range(247)]
-    with pytest.raises(ValueError, match="247 such cells, in 222 spellings.*--unreadable-as-miss"):
+    with pytest.raises(ValueError, match=r"247 such cells, in 222 spellings.*--unreadable-as-miss"):
         read(saved(cells))
     remarks = []
     data = read(saved(cells), unreadable_as_missing=True, remark=remarks.append)
