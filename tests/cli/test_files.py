@@ -290,3 +290,4 @@ def test_a_column_that_was_empty_in_fitting_is_ignored(content, staff, run):
     filled, empty = (run(f"predict q.condflow {name}.csv --mean") for name in ("new", "t"))
     assert filled.stdout == empty.stdout
     assert filled.stderr == empty.stderr == ""
+    assert run("predict q.condflow - --mean", csv(staff)).stdout == empty.stdout

@@ -34,17 +34,26 @@ class FeatureReader:
                 f"The model was fitted without column names. Give it a file of exactly "
                 f"{count(len(names), 'column')}, or name them {listing(names, 3)}."
             )
-        self.columns = source.columns if by_position else find_columns(names, source)
-        self.kinds = {at: c.kind for at, c in zip(self.columns, self.schema.columns, strict=True)}
+        # A column that was empty in fitting is not read, so it may hold anything or be absent.
+        empty = _empty_in_fitting(model)
+        used = [j for j, name in enumerate(names) if name not in empty]
+        if by_position:
+            found = [source.columns[j] for j in used]
+        else:
+            found = find_columns([names[j] for j in used], source)
+        self.fitted = {at: self.schema.columns[j] for at, j in zip(found, used, strict=True)}
+        self.kinds = {at: column.kind for at, column in self.fitted.items()}
+        self.columns = found or source.columns[:1]  # it takes one to count the rows
 
     def read(self, batch: Batch) -> pl.DataFrame:
-        fitted = dict(zip(self.columns, self.schema.columns, strict=True))
-        zones = {at: column.zone for at, column in fitted.items()}
+        zones = {at: column.zone for at, column in self.fitted.items()}
         columns = self.reader.read(batch, self.kinds, zones)
-        X = pl.DataFrame([columns[at].alias(column.name) for at, column in fitted.items()])
+        named = {column.name: columns[at] for at, column in self.fitted.items()}
+        nothing = pl.Series(dtype=pl.Float64).clear(len(batch[self.columns[0]].rows))
+        X = pl.DataFrame([named.get(c.name, nothing).alias(c.name) for c in self.schema.columns])
         if categories := tuple(c for c in self.schema.columns if c.kind == "category"):
             self.unseen.update(Schema(categories, True).count_unseen(X))
-        for at, column in fitted.items():
+        for at, column in self.fitted.items():
             rows, empty = batch[at].rows, columns[at].null_count() == len(X) >= MIN_EMPTY_ROWS
             if empty and column.name not in self.unseen:
                 self.reader.options.remark(
@@ -57,6 +66,13 @@ class FeatureReader:
 def fit_record(model: Any) -> dict[str, Any]:
     """What `condflow fit` noted. A model that was fitted in Python has none."""
     return getattr(model, "fit_record_", {})
+
+
+def _empty_in_fitting(model: Any) -> set[str]:
+    """By the schema, or by the record of a stored model whose schema does not say."""
+    record = fit_record(model)
+    noted = {c["name"] for c in record.get("columns", ()) if c.get("missing") == record["rows"]}
+    return noted | {c.name for c in model.schema_.columns if getattr(c, "empty", False)}
 
 
 @contextmanager
