@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from condflow.distribution.distribution import Distribution
     from condflow.estimators.answers import predict_partitions
-    from condflow.estimators.base import load, predict_dist
+    from condflow.estimators.base import predict_dist
     from condflow.estimators.conformal import Conformal
     from condflow.estimators.kernels import ConditionalKDE, LeastSquaresCDE, NeighborKDE
+    from condflow.estimators.loading import load
     from condflow.estimators.networks import (
         KernelMixtureNetwork,
         MixtureDensityNetwork,
@@ -38,7 +39,8 @@ __all__ = [
 _HOMES = {
     "distribution.distribution": ["Distribution"],
     "estimators.answers": ["predict_partitions"],
-    "estimators.base": ["load", "predict_dist"],
+    "estimators.base": ["predict_dist"],
+    "estimators.loading": ["load"],
     "estimators.conformal": ["Conformal"],
     "estimators.kernels": ["ConditionalKDE", "LeastSquaresCDE", "NeighborKDE"],
     "estimators.networks": [

@@ -8,7 +8,8 @@ import numpy as np
 from condflow.cli.terminal import say, show_json, show_table
 from condflow.data.schema import Column, Schema
 from condflow.data.values import count, listing
-from condflow.estimators.base import DensityEstimator, load
+from condflow.estimators.base import DensityEstimator
+from condflow.estimators.loading import load
 from condflow.evaluation import compare_fitted
 from condflow.evaluation.calibration import forecasts_of
 from condflow.evaluation.verdict import MODEL, against_baselines, on_intervals

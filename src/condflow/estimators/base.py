@@ -184,15 +184,6 @@ def _density(
     return in_target_units(conditional(columns[rows]), space.axes)
 
 
-def load(path: str | PathLike[str]) -> Any:
-    """Read a model that `save` wrote. No code from the file is run."""
-    # Importing these modules registers every class that a file may hold.
-    from condflow.ensemble import ensemble  # noqa: F401
-    from condflow.estimators import baselines, conformal, kernels, networks  # noqa: F401
-
-    return model_file.read(path)
-
-
 def predict_dist(model: Any, X: Any) -> Distribution:
     """`model.predict_dist(X)`, also through a `Pipeline` or a fitted search."""
     if hasattr(model, "predict_dist"):
