@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from joblib import Parallel
-from threadpoolctl import threadpool_limits
 
 from condflow.data.examples import Examples, Stream
 from condflow.distribution.density import Density
@@ -19,6 +18,7 @@ from condflow.estimators.base import DensityEstimator
 from condflow.estimators.settings import check_settings
 from condflow.nn.heads import Head
 from condflow.numerics.arrays import Floats
+from condflow.numerics.thread_limits import one_blas_thread
 from condflow.targets.outliers import clip_outliers
 from condflow.targets.target import TargetSpace, is_auto
 
@@ -125,7 +125,7 @@ class NetworkEstimator(DensityEstimator):
         from condflow.progress import progress_bar
 
         with (
-            threadpool_limits(1, "blas"),  # the members fill the cores
+            one_blas_thread(),  # the members fill the cores
             Parallel(self.n_jobs, prefer="threads") as parallel,
             progress_bar("Training", self.verbose) as report,
         ):

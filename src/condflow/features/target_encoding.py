@@ -6,7 +6,6 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
 from condflow.data.examples import Examples, Stream
 from condflow.data.subsampling import subsample
@@ -14,6 +13,7 @@ from condflow.features.encoding import MAX_INDICATORS, Encoder
 from condflow.features.forest import round_targets
 from condflow.numerics.arrays import Floats, Index
 from condflow.numerics.parallel import slices
+from condflow.numerics.thread_limits import one_openmp_thread
 from condflow.persistence.registry import stored
 
 PRIOR_ROWS = 5.0  # a level's mean is shrunk as if it had this many more rows at the overall mean
@@ -131,11 +131,11 @@ def _boosted(x: np.ndarray, y: Floats, weights: Floats) -> Callable[[np.ndarray]
     )
     rows = subsample(len(x), BOOSTED_ROWS)
     # On one thread, so that the number of cores changes no split.
-    with threadpool_limits(1, "openmp"):
+    with one_openmp_thread():
         trees.fit(x[rows], round_targets(y[rows]), weights[rows])
 
     def predict(x: np.ndarray) -> Floats:
-        with threadpool_limits(1, "openmp"):
+        with one_openmp_thread():
             return trees.predict(x)
 
     return predict

@@ -7,13 +7,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
-from threadpoolctl import threadpool_limits
 
 from condflow.data.examples import Examples
 from condflow.data.subsampling import subsample
 from condflow.distribution.density import Rows
 from condflow.numerics.arrays import LOG_SQRT_2PI, Floats, normal_log_mass, normal_logpdf
 from condflow.numerics.distinct import distinct_rows
+from condflow.numerics.thread_limits import one_blas_thread
 
 BANDWIDTH_LIMITS = 1e-3, 1e2  # of a search, in standard deviations
 BLOCK = 2**17  # pairs of rows that are held at once
@@ -86,7 +86,7 @@ def held_out(train: Points, validation: Points | None, rng: np.random.Generator)
 
 def search(loss: Callable[[Floats], Any], start: Floats, **options: Any) -> Any:
     """SciPy's `minimize`, with one BLAS thread: its idle pool and NumPy's would fight for cores."""
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         return minimize(loss, start, **options)
 
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, ward
-from threadpoolctl import threadpool_limits
 
 from condflow.numerics.arrays import Floats
 from condflow.numerics.distinct import distinct_rows
+from condflow.numerics.thread_limits import one_openmp_thread
 
 METHODS = ("k_means", "random", "farthest", "agglomerative", "all")
 _CLUSTERED_ROWS = 4000  # clustering sees a sample of this size, or of four rows for each centre
@@ -63,7 +63,7 @@ def _k_means(points: Floats, weights: Floats, count: int) -> Floats:
 
     search = KMeans(count, init=points[:count], n_init=1, max_iter=_K_MEANS_STEPS)
     # On one thread, so that the number of cores changes no centre.
-    with threadpool_limits(1, "openmp"):
+    with one_openmp_thread():
         return search.fit(points, sample_weight=weights).cluster_centers_
 
 

@@ -9,7 +9,8 @@ from functools import cache
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
+
+from condflow.numerics.thread_limits import one_blas_thread
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -54,11 +55,6 @@ def keep_freed_memory() -> None:
 
 
 @cache
-def _controller() -> ThreadpoolController:
-    return ThreadpoolController()  # finding the libraries takes milliseconds
-
-
-@cache
 def _n_cores() -> int:
     from joblib import cpu_count
 
@@ -94,7 +90,7 @@ def spread(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result
             raise
 
     try:
-        with _controller().limit(limits=1, user_api="blas"):
+        with one_blas_thread():
             helping = [_helpers(os.getpid()).submit(take_turns) for _ in range(n_threads - 1)]
             try:
                 take_turns()
