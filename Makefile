@@ -1,13 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv-lowest/bin
 
-.PHONY: demo test lint peers
+.PHONY: demo test test-lowest lint peers
 
 demo: .venv/installed
 	$(BIN)/condflow demo
 
 test: .venv/installed
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+# Each dependency at the lowest version that pyproject.toml allows. The test tools, which have no
+# floors, are installed afterwards and leave those versions alone. Old releases may use what
+# their own, newer dependencies deprecate.
+test-lowest:
+	$(PYTHON) -m venv --clear .venv-lowest
+	$(LOWEST)/pip install --quiet uv
+	$(LOWEST)/uv pip install --python $(LOWEST)/python --resolution lowest-direct --editable '.[dask]'
+	$(LOWEST)/uv pip install --python $(LOWEST)/python --quiet pytest hypothesis openpyxl
+	$(LOWEST)/pytest -q -W ignore::DeprecationWarning tests/cli tests/estimators/test_answers.py \
+		'tests/test_docs.py::test_code_runs[README.md]' \
+		tests/estimators/test_scale.py::test_members_train_on_a_dask_cluster_though_a_worker_dies
 
 lint: .venv/installed
 	$(BIN)/ruff check .

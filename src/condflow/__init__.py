@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from condflow import forks  # noqa: F401  (it must be watching before any fork)
+
 if TYPE_CHECKING:
     from condflow.distribution.distribution import Distribution
     from condflow.estimators.answers import predict_partitions

@@ -3,8 +3,8 @@
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache, lru_cache, partial
+from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,22 +12,22 @@ import jax
 from jax.experimental.compilation_cache import compilation_cache
 from platformdirs import user_cache_dir
 
+from condflow import forks
 from condflow.nn.mlp import MLP
 from condflow.training import optimizer
 
 _one_at_a_time = threading.Lock()
 
-
-@cache
-def _first_process() -> int:
-    return os.getpid()
+# By default each process takes 75% of a GPU's memory, which leaves none for a search's other
+# workers. JAX reads this when it first uses a device.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def on_accelerator() -> bool:
-    if _first_process() != os.getpid():  # or it would wait for ever
+    if forks.inherited_jax:  # or it would wait for ever
         raise RuntimeError(
             "JAX's threads do not survive a fork, and this process was forked from one that had "
-            'trained a network. Start workers with multiprocessing.get_context("spawn"), or joblib.'
+            'used JAX. Start workers with multiprocessing.get_context("spawn"), or joblib.'
         )
     return jax.default_backend() != "cpu"
 
@@ -48,18 +48,36 @@ def _compile(
     if stacked:
         run = jax.vmap(run, in_axes=(0, 0, 0, 0, None))
     arguments = structure.unflatten(jax.ShapeDtypeStruct(*shape) for shape in shapes)
-    with _disk_cache():
-        return jax.jit(run).lower(*arguments).compile()
+
+    def condflow_training(*arguments: Any) -> Any:  # JAX names the cache's entries after it
+        return run(*arguments)
+
+    # A GPU would multiply in TF32, with three digits. A CPU always uses all of float32.
+    with jax.default_matmul_precision("highest" if on_accelerator() else None):
+        lowered = jax.jit(condflow_training).lower(*arguments)
+
+    folder = os.environ.get("CONDFLOW_CACHE_DIR", user_cache_dir("condflow"))
+    if jax.config.values["jax_compilation_cache_dir"] or not folder or not _writable(folder):
+        return lowered.compile()
+    with suppress(Exception), _disk_cache(folder, strict=True):
+        return lowered.compile()
+    # JAX never overwrites a damaged entry, and does not say which it is. An error that was not
+    # the cache's is raised again below.
+    for entry in Path(folder).glob(f"jit_{condflow_training.__name__}-*"):
+        with suppress(OSError):
+            entry.unlink()
+    with _disk_cache(folder, strict=False):
+        return lowered.compile()
 
 
 @contextmanager
-def _disk_cache() -> Iterator[None]:
-    """Point JAX's persistent cache at our folder for one compilation, unless the user has one."""
-    folder = os.environ.get("CONDFLOW_CACHE_DIR", user_cache_dir("condflow"))
-    if jax.config.values["jax_compilation_cache_dir"] or not folder or not _writable(folder):
-        yield
-        return
-    ours = {"jax_compilation_cache_dir": folder, "jax_persistent_cache_min_compile_time_secs": 0.0}
+def _disk_cache(folder: str, strict: bool) -> Iterator[None]:
+    """Point JAX's persistent cache at our folder. If `strict`, its errors are raised."""
+    ours = {
+        "jax_compilation_cache_dir": folder,
+        "jax_persistent_cache_min_compile_time_secs": 0.0,
+        "jax_raise_persistent_cache_errors": strict,
+    }
     theirs = {name: jax.config.values[name] for name in ours}
     _configure(ours)
     try:
