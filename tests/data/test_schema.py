@@ -66,7 +66,7 @@ def test_categories_are_the_sorted_labels_that_occur(cells):
         pl.DataFrame({"c": cells}, schema={"c": pl.Enum(["unused", *levels[::-1]])}),
     ):
         schema = Schema.infer(X)
-        assert schema.columns == (Column("c", "category", tuple(levels)),)
+        assert schema.columns == (Column("c", "category", tuple(levels), empty=not levels),)
         assert_array_equal(schema.read(X)[:, 0], expected)
         assert_array_equal(schema.read(np.array(cells, dtype=object)[:, None])[:, 0], expected)
 
@@ -192,7 +192,7 @@ def test_codes_are_categories(cells):
     ("X", "kind", "message"),
     [
         ([[1.0], [np.inf]], ValueError, "'x0': Row 1 holds inf"),
-        (sparse.csr_array(np.eye(2)), TypeError, "Sparse"),
+        (sparse.coo_array((10**9, 10**4)), ValueError, "80,000.0 GB as a dense table"),
         (np.ones((2, 2), dtype=complex), ValueError, "Complex data not supported"),
         ([[1j, "a"]], ValueError, "Complex data not supported"),
         (np.ones(3), ValueError, "Reshape your data"),

@@ -34,9 +34,10 @@ def expected_failures(model):
     if isinstance(model, LeastSquaresCDE | NoFeaturesBaseline):
         return {}
     return {
-        "check_sample_weight_equivalence_on_dense_data": (
+        f"check_sample_weight_equivalence_on_{form}_data": (
             "weights are relative, not counts: smoothing and the target's kind go by the rows"
-        ),
+        )
+        for form in ("dense", "sparse")
     }
 
 

@@ -35,9 +35,10 @@ def excess_nll(model, simulator):
         KernelMixtureNetwork(3, **TINY),
     ],
     expected_failed_checks=lambda model: {
-        "check_sample_weight_equivalence_on_dense_data": (
+        f"check_sample_weight_equivalence_on_{form}_data": (
             "a weighted row and a repeated row fill the random batches differently"
         )
+        for form in ("dense", "sparse")
     },
 )
 def test_scikit_learn_checks(estimator, check):

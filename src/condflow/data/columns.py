@@ -2,19 +2,22 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
 from functools import cache
+from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
 import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import issparse
 
+from condflow import forks
+from condflow.data.containers import as_table
 from condflow.numerics.arrays import Floats
 
 DAY = np.timedelta64(86_400, "s")
@@ -60,10 +63,17 @@ class InputTable:
 
 def zone_name(zone: tzinfo | None) -> str | None:
     """Such as "Europe/Oslo" or "+0530". None for no zone, or one that has no name."""
-    if isinstance(zone, timezone):
-        offset = datetime.now(zone).strftime("%z")
-        return "UTC" if offset == "+0000" else offset
-    return getattr(zone, "key", getattr(zone, "zone", None))
+    if zone is None:
+        return None
+    if name := getattr(zone, "key", getattr(zone, "zone", None)):  # zoneinfo and pytz
+        return name
+    if isinstance(file := getattr(zone, "_filename", None), str):  # all that dateutil keeps
+        for path in (Path(file), Path(file).resolve()):  # /etc/localtime is a link
+            with suppress(ValueError, LookupError, OSError):
+                return ZoneInfo(path.as_posix().rpartition("zoneinfo/")[2]).key
+    if (offset := zone.utcoffset(None)) is None:
+        return None
+    return datetime.now(timezone(offset)).strftime("%z") if offset else "UTC"
 
 
 def zone_named(name: str) -> tzinfo:
@@ -76,18 +86,17 @@ def days_of(moments: np.ndarray, zone: str | None = None) -> Numbers:
     return Numbers("date", (moments - np.datetime64(0, "s")) / DAY, zone)
 
 
-def open_table(X: Any) -> InputTable:
-    if issparse(X):
-        raise TypeError("Sparse data is not supported. Pass X.toarray().")
+def open_table(X: Any, n_features: int | None = None) -> InputTable:
+    """`n_features` is the fitted model's, or None while fitting."""
     pandas = sys.modules.get("pandas")
+    if not (pandas and isinstance(X, pandas.DataFrame)):
+        X = as_table(X, n_features)
     if pandas and isinstance(X, pandas.DataFrame):
         table = _open_pandas(X)
-    elif not isinstance(X, np.ndarray | Sequence) and isinstance(
-        frame := nw.from_native(X, pass_through=True), nw.DataFrame | nw.LazyFrame
-    ):
-        table = _open_frame(frame)
+    elif isinstance(X, np.ndarray):
+        table = _open_records(X) if X.dtype.names is not None else _open_array(X)
     else:
-        table = _open_array(X)
+        table = _open_frame(nw.from_native(X))
 
     shape = (table.n_rows, len(table.names))
     if 0 in shape:
@@ -101,20 +110,18 @@ def open_table(X: Any) -> InputTable:
     return table
 
 
-def _open_array(X: Any) -> InputTable:
-    try:
-        array = np.asarray(X)
-    except ValueError:
-        raise ValueError("The rows of X differ in length.") from None
-    if array.dtype.kind in "SU" and not isinstance(X, np.ndarray):
-        array = np.asarray(X, dtype=object)  # or NumPy turns the numbers into text too
-    if array.ndim != 2:
-        raise ValueError(
-            f"X must be a table of rows and columns, but has shape {array.shape}. Reshape your "
-            "data with X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one row."
-        )
-    if np.ma.is_masked(X):
-        array = np.where(X.mask, np.array(None), array)
+def _open_records(records: np.ndarray) -> InputTable:
+    names = list(records.dtype.names or ())
+
+    def cells(j: int, kind: str | None, zone: str | None) -> ColumnValues:
+        if (column := records[names[j]]).ndim > 1 or column.dtype.names:
+            raise TypeError("Each argument must be a string or a number, not an array.")
+        return _array_cells(column, kind == "category")
+
+    return InputTable(names, True, len(records), cells)
+
+
+def _open_array(array: np.ndarray) -> InputTable:
     return InputTable(
         [f"x{j}" for j in range(array.shape[1])],
         False,
@@ -213,11 +220,17 @@ def _series_cells(series: nw.Series, as_labels: bool, zone: str | None) -> Colum
         series = series.alias("")
     if dtype.is_nested():
         raise TypeError(f"Each argument must be a string or a number, not a {dtype}.")
+    # Polars hands text and time zones to its threads, which a forked process lacks.
+    threadless = forks.is_forked and series.implementation.is_polars()
+    if threadless and getattr(dtype, "time_zone", None):
+        return _object_cells(series.to_list(), True)
     if not as_labels:
         if dtype.is_numeric() or dtype == nw.Boolean:
             kind = "boolean" if dtype == nw.Boolean else "number"
             if len(series) <= FEW_ROWS:
                 return Numbers(kind, np.array(series.to_list(), dtype=float))
+            if dtype.is_integer() and not series.implementation.is_polars():
+                return Numbers(kind, series.to_numpy().astype(float))  # Arrow's cast stops at 2^53
             return Numbers(kind, series.cast(nw.Float64).to_numpy())
         if isinstance(dtype, nw.Datetime) and dtype.time_zone:
             zone = zone or dtype.time_zone
@@ -230,7 +243,7 @@ def _series_cells(series: nw.Series, as_labels: bool, zone: str | None) -> Colum
             return _array_cells(series.to_numpy(), False)
 
     categorical = dtype in (nw.Categorical, nw.Enum)
-    if len(series) <= FEW_ROWS or not (categorical or dtype == nw.String):
+    if len(series) <= FEW_ROWS or threadless or not (categorical or dtype == nw.String):
         return _object_cells(series.to_list(), True, categorical)
     text = series.cast(nw.String).fill_null("")
     distinct = text.unique().to_list()

@@ -7,6 +7,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 
+from condflow.data.arrays import from_float16, require_real, unmasked
 from condflow.numerics.arrays import Floats
 
 MAX_TARGETS = 64
@@ -130,7 +131,7 @@ def _read_columns(
         columns, names = [s.to_numpy() for s in series], tuple(s.name for s in series)
         length = len(table)
     else:
-        array = np.asarray(data)
+        array = np.asarray(unmasked(data))
         if array.ndim not in (1, 2):
             raise ValueError(
                 f"{argument} must be a dense array with one row for each row of X, "
@@ -156,14 +157,11 @@ def _read_vector(data: Any, argument: str, n_rows: int) -> np.ndarray:
 
 
 def _numbers(column: np.ndarray, label: str) -> Floats:
+    if column.dtype == np.float16:
+        return from_float16(column)
     if column.dtype.kind in "biuf":
         return column.astype(np.float64)
-    if column.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported: {label} must hold real numbers.")
-    if column.dtype.kind in "mM":
-        raise ValueError(
-            f"{label} holds dates or durations. Convert them to numbers, such as days."
-        )
+    require_real(column, label)
     cells = column.astype(object)
     cells = np.where(_is_missing(cells).astype(bool), np.nan, cells)
     numbers = np.empty(len(cells))

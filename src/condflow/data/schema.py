@@ -30,13 +30,14 @@ class Column:
     kind: str  # "number", "boolean", "date" or "category"
     levels: tuple[str, ...] = ()
     zone: str | None = None  # dates are read by this time zone's clock
+    empty: bool = False  # it had no value in fitting, so it is never read
 
     @classmethod
     def infer(cls, name: str, cells: ColumnValues) -> Self:
         if isinstance(cells, Coded) and not cells.categorical:
             cells = values.parse_plain_dates(cells)
         if isinstance(cells, Numbers):
-            return cls(name, cells.kind, zone=cells.zone)
+            return cls(name, cells.kind, zone=cells.zone, empty=bool(np.isnan(cells.values).all()))
         occurs = np.zeros(len(cells.distinct), dtype=bool)
         occurs[cells.codes] = True
         present = {
@@ -46,11 +47,12 @@ class Column:
         }
         kind = "category" if cells.categorical else _kind_of(present, cells)
         if kind == "date":
-            zones = {getattr(values.as_moment(v), "tzinfo", None) for v in present.values()}
-            keys = set(map(zone_name, zones))
+            zones = (getattr(values.as_moment(v), "tzinfo", None) for v in present.values())
+            distinct = {id(zone): zone for zone in zones}  # dateutil's have no hash
+            keys = set(map(zone_name, distinct.values()))
             return cls(name, kind, zone=keys.pop() if len(keys) == 1 else None)
         if kind != "category":
-            return cls(name, kind)
+            return cls(name, kind, empty=not present)
         return cls(name, kind)._with_levels(present.values())
 
     def _with_levels(self, distinct: Collection[Any]) -> Self:
@@ -58,7 +60,8 @@ class Column:
             raise ValueError(
                 f"It has at least {len(distinct):,} categories; the limit is {MAX_LEVELS:,}."
             )
-        return replace(self, levels=tuple(sorted(set(map(values.label, distinct)))))
+        levels = tuple(sorted(set(map(values.label, distinct))))
+        return replace(self, levels=levels, empty=not levels)
 
     def with_levels(self, distinct: Iterable[Any]) -> Self:
         """A copy whose levels are these values, without the missing ones."""
@@ -114,7 +117,8 @@ class Schema:
         table = open_table(X)
         check_width(len(table.names))
         if table.matrix is not None:
-            return cls(tuple(Column(name, "number") for name in table.names), False)
+            empty = zip(table.names, np.isnan(table.matrix).all(axis=0).tolist(), strict=True)
+            return cls(tuple(Column(name, "number", empty=flag) for name, flag in empty), False)
         columns = []
         for j, name in enumerate(table.names):
             with _naming_column(name):
@@ -124,15 +128,18 @@ class Schema:
     def read(self, X: Any) -> Floats:
         """Shape (n, k): numbers, booleans as 0 and 1, dates as days since 1970, and categories as
         their level's index, or `UNSEEN`. A missing value is NaN."""
-        table = open_table(X)
+        table = open_table(X, len(self.columns))
         positions = self._positions(table)
         if table.matrix is not None and all(c.kind in ("number", "boolean") for c in self.columns):
             numbers = np.array(table.matrix, dtype=float, order="C")
         else:
             numbers = np.empty((table.n_rows, len(self.columns)))
-            for k, (j, column) in enumerate(zip(positions, self.columns, strict=True)):
-                with _naming_column(column.name):
-                    numbers[:, k] = column.read(table.cells(j, column.kind, column.zone))
+            for k, j in positions.items():
+                if not (column := self.columns[k]).empty:
+                    with _naming_column(column.name):
+                        numbers[:, k] = column.read(table.cells(j, column.kind, column.zone))
+        if empty := [k for k, column in enumerate(self.columns) if column.empty]:
+            numbers[:, empty] = np.nan
         if np.isinf(numbers).any():
             row, k = np.argwhere(np.isinf(numbers))[0]
             raise ValueError(
@@ -150,15 +157,21 @@ class Schema:
             if column.kind == "category" and count
         }
 
-    def _positions(self, table: InputTable) -> list[int]:
+    def _positions(self, table: InputTable) -> dict[int, int]:
+        """Where each column is in the table. An empty one need not be there."""
         if self.named and table.named:
-            return values.locate([column.name for column in self.columns], table.names)
+            wanted = {
+                k: column.name
+                for k, column in enumerate(self.columns)
+                if not column.empty or column.name in table.names
+            }
+            return dict(zip(wanted, values.locate(wanted.values(), table.names), strict=True))
         if len(table.names) != len(self.columns):
             raise ValueError(
                 f"X has {len(table.names)} features, but condflow is expecting "
                 f"{len(self.columns)} features as input."
             )
-        return list(range(len(self.columns)))
+        return {k: k for k in range(len(self.columns))}
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """How a distribution's arguments are checked, broadcast against its rows and answered."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, Self
 
@@ -8,6 +9,7 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import ArrayLike
 
+from condflow.data.arrays import from_float16, require_real, unmasked
 from condflow.distribution.chunks import KEPT, MARGINAL_FLOATS, Chunks
 from condflow.distribution.density import Density, Rows
 from condflow.numerics.arrays import Floats
@@ -17,8 +19,23 @@ Query = Callable[..., np.ndarray]
 
 
 def numbers(values: ArrayLike, name: str) -> Floats:
-    try:
+    """As floats, read as `fit` reads a target. A masked entry is NaN."""
+    values = unmasked(values)
+    with _expecting_numbers(name):
+        array = np.asarray(values)
+    if array.dtype == np.float16:
+        return from_float16(array)
+    if array.dtype.kind in "biuf":
+        return array.astype(float, copy=False)
+    require_real(array, name)
+    with _expecting_numbers(name):
         return np.asarray(values, dtype=float)
+
+
+@contextmanager
+def _expecting_numbers(name: str) -> Iterator[None]:
+    try:
+        yield
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be numbers: {error}") from None
 
@@ -105,7 +122,11 @@ class RowWise:
         if self.n_targets > 1 and hasattr(y, "columns"):
             frame = nw.from_native(y, eager_only=True, pass_through=True)
             if isinstance(frame, nw.DataFrame) and set(self.names) <= set(frame.columns):
-                y = np.column_stack([frame.get_column(target).to_numpy() for target in self.names])
+                columns = (frame.get_column(target).to_numpy() for target in self.names)
+                return np.column_stack([numbers(column, name) for column in columns])
+        if self.n_targets > 1 and isinstance(y, np.ndarray) and y.dtype == np.float16 and y.ndim:
+            # Each target has its own number of decimals.
+            return np.stack([numbers(y[..., j], name) for j in range(y.shape[-1])], axis=-1)
         return numbers(y, name)
 
     def _broadcast(

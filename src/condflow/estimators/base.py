@@ -17,7 +17,9 @@ from sklearn.utils.validation import check_is_fitted
 from condflow.data.examples import Examples
 from condflow.data.observations import read_groups, read_observations
 from condflow.data.schema import Schema
+from condflow.data.validation_set import check_same_scale
 from condflow.densities.transformed_target import in_target_units
+from condflow.distribution.broadcasting import numbers
 from condflow.distribution.density import Density, Rows
 from condflow.distribution.distribution import Distribution
 from condflow.numerics.arrays import Floats
@@ -85,7 +87,8 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
 
         validation = None
         if X_val is not None and y_val is not None:
-            columns = schema.read(X_val)
+            train_columns, columns = columns, schema.read(X_val)
+            check_same_scale(schema, train_columns, columns)
             held_out = read_observations(
                 y_val,
                 len(columns),
@@ -124,6 +127,12 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
             raise AttributeError("The model was fitted without column names.")
         return np.array([column.name for column in self.schema_.columns], dtype=object)
 
+    @feature_names_in_.setter
+    def feature_names_in_(self, names: None) -> None:
+        """shap sets None before it passes arrays, which are read by position in any case."""
+        if names is not None:
+            raise AttributeError("The names of the features are set by fit.")
+
     def predict_dist(self, X: Any) -> Distribution:
         """One distribution for each row of X."""
         check_is_fitted(self)
@@ -142,7 +151,7 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
     def predict_quantiles(self, X: Any, quantiles: ArrayLike) -> Floats:
         """Shape (n, q), or (n, q, d) for several targets."""
         dist = self.predict_dist(X)
-        levels = np.asarray(quantiles, dtype=float).reshape(-1, 1)
+        levels = numbers(quantiles, "quantiles").reshape(-1, 1)
         return np.swapaxes(dist.ppf(levels if dist.n_targets == 1 else levels[..., None]), 0, 1)
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
@@ -172,7 +181,7 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         tags.target_tags.multi_output = True
         tags.regressor_tags.poor_score = True  # `score` is a log likelihood, not R squared
         return tags
@@ -191,7 +200,12 @@ def predict_dist(model: Any, X: Any) -> Distribution:
     if hasattr(model, "best_estimator_"):
         return predict_dist(model.best_estimator_, X)
     if hasattr(model, "steps"):
-        return predict_dist(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
+        # Not `model[:-1]`, which counts as unfitted if its last step keeps no state.
+        *transformers, last = (step for _, step in model.steps)
+        for transformer in transformers:
+            if transformer not in (None, "passthrough"):
+                X = transformer.transform(X)
+        return predict_dist(last, X)
     raise TypeError(
         f"{type(model).__name__} is not a condflow estimator, a Pipeline that ends in one, "
         "or a search that was fitted with refit=True."

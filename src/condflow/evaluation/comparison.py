@@ -10,11 +10,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 from sklearn import get_config
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GroupKFold, KFold, check_cv
 from sklearn.utils import _safe_indexing
 
+from condflow.data.containers import as_table
 from condflow.data.observations import read_groups, read_observations
 from condflow.distribution.distribution import Distribution
 from condflow.estimators.base import DensityEstimator, predict_dist
@@ -143,6 +146,8 @@ def compare(
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, not {level}.")
     models = _named(estimators, at_least_one=not baselines)
+    # Otherwise X keeps its form, which a Pipeline's first step may need.
+    X = as_table(X) if isinstance(X, Mapping) else X.tocsr() if issparse(X) else X
     outcomes = read_observations(y, np.shape(X)[0], sample_weight=sample_weight)
     values, weights = outcomes.y if len(outcomes.names) > 1 else outcomes.y[:, 0], outcomes.weights
     codes = read_groups(groups, len(values))
@@ -165,7 +170,9 @@ def compare(
         extras = {key: extra[train] for key, extra in extras.items() if extra is not None}
         for name, model in models.items():
             start = perf_counter()
-            fitted = clone(model).set_params(**{_path_to(model)[0] + "target": kind})
+            fitted, prefix = clone(model), _path_to(model)[0]
+            if prefix is not None:
+                fitted.set_params(**{prefix + "target": kind})
             fitted.fit(X_train, values[train], **_routed(model, extras))
             dist = predict_dist(fitted, X_test)
             totals[name][:, test] += row_scores(dist, values[test], level)
@@ -190,21 +197,25 @@ def _named(models: Any, at_least_one: bool = True) -> dict[str, Any]:
     return named
 
 
-def _path_to(model: Any) -> tuple[str, DensityEstimator]:
-    """The estimator inside pipelines and searches, and the prefix of its settings."""
+def _path_to(model: Any) -> tuple[str | None, DensityEstimator]:
+    """The estimator inside pipelines and searches, and its settings' prefix: None if frozen."""
     if isinstance(model, DensityEstimator):
         return "", model
+    if isinstance(model, FrozenEstimator):
+        return None, _path_to(getattr(model, "best_estimator_", model.estimator))[1]
     if not hasattr(model, "steps") and not hasattr(model, "estimator"):
         raise TypeError(
             f"{type(model).__name__} is not a condflow estimator, or a Pipeline or search of one."
         )
     name, inner = model.steps[-1] if hasattr(model, "steps") else ("estimator", model.estimator)
     prefix, estimator = _path_to(inner)
-    return f"{name}__{prefix}", estimator
+    return None if prefix is None else f"{name}__{prefix}", estimator
 
 
 def _routed(model: Any, extras: dict[str, Any]) -> dict[str, Any]:
     """Weights and groups, under the names by which `model.fit` hands them on."""
+    if isinstance(model, FrozenEstimator):
+        return {}
     if get_config()["enable_metadata_routing"]:  # then the steps ask for them by name
         return extras
     if hasattr(model, "steps"):
@@ -216,14 +227,17 @@ def _routed(model: Any, extras: dict[str, Any]) -> dict[str, Any]:
 
 
 def _stated_target(models: dict[str, Any], target: Any) -> Any:
-    settings = [target, *(_path_to(model)[1].target for model in models.values())]
+    paths = [_path_to(model) for model in models.values()]
+    settings = [target, *(estimator.target for _, estimator in paths)]
     stated = [setting for setting in settings if setting not in ("auto", Target())]
     if other := [setting for setting in stated if setting != stated[0]]:
         raise ValueError(
             f"Scores under different kinds of target cannot be compared, but both {stated[0]!r} "
             f"and {other[0]!r} are stated."
         )
-    return stated[0] if stated else "auto"
+    # A frozen model keeps its kind of target, so the others take that.
+    frozen = [getattr(estimator, "target_", "auto") for path, estimator in paths if path is None]
+    return [*stated, *frozen, "auto"][0]
 
 
 def row_scores(dist: Distribution, y: Floats, level: float) -> Floats:

@@ -7,6 +7,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from condflow.data.containers import as_table
 from condflow.estimators.base import predict_dist
 from condflow.evaluation.estimates import Estimate, aligned, estimate
 from condflow.evaluation.scores import pinball, read_targets
@@ -69,12 +70,11 @@ def permutation_importance(
     y, _, weights = read_targets(predict_dist(model, X), y, sample_weight)
     rows = np.sort(rng.permutation(np.flatnonzero(weights))[:max_rows])
     y, weights = y[rows], weights[rows]
-    table = nw.from_native(X, eager_only=True, pass_through=True)
+    table = nw.from_native(as_table(X), eager_only=True, pass_through=True)[rows]
     if isinstance(table, nw.DataFrame):
-        table, names = table[rows], tuple(map(str, table.columns))
+        names = tuple(map(str, table.columns))
     else:
-        table = np.asarray(X, dtype=object if isinstance(X, list) else None)[rows]
-        names = tuple(f"x{j}" for j in range(table.shape[1]))
+        names = table.dtype.names or tuple(f"x{j}" for j in range(table.shape[1]))
 
     def predict(rows: Any) -> tuple[Floats, Floats, Floats]:
         """The centre (n, d), the quantiles (levels, n, d), and the log density of y."""
@@ -111,5 +111,6 @@ def _shuffled(table: Any, column: int, order: NDArray[np.intp]) -> Any:
     if isinstance(table, nw.DataFrame):
         return table.with_columns(table.get_column(table.columns[column])[order])
     shuffled = table.copy()
-    shuffled[:, column] = table[order, column]
+    cells = shuffled[table.dtype.names[column]] if table.dtype.names else shuffled[:, column]
+    cells[:] = cells[order]
     return shuffled

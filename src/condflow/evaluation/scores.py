@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from condflow.data.observations import read_observations
+from condflow.distribution.broadcasting import numbers
 from condflow.distribution.distribution import Distribution, Seed
 from condflow.estimators.base import predict_dist
 from condflow.evaluation.divergences import expect_log_densities
@@ -190,7 +191,7 @@ def inside(y: Floats, lower: Floats, upper: Floats) -> Floats:
 
 def _levels(dist: Distribution, levels: ArrayLike) -> Floats:
     """With axes added for the rows and the targets."""
-    return np.expand_dims(np.asarray(levels, dtype=float), -1 if dist.n_targets == 1 else (-1, -2))
+    return np.expand_dims(numbers(levels, "levels"), -1 if dist.n_targets == 1 else (-1, -2))
 
 
 def _mean(values: Floats, weights: Floats, per_row: bool) -> Any:

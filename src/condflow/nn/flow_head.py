@@ -5,6 +5,8 @@ from functools import partial
 
 import numpy as np
 
+from condflow.data.arrays import unmasked
+from condflow.distribution.broadcasting import numbers
 from condflow.distribution.density import Density, Rows
 from condflow.distribution.distribution import Distribution
 from condflow.flows import Flow, chain_of
@@ -84,6 +86,9 @@ class FlowHead:
         array of shape (n,)
             A JAX array if any argument is one.
         """
+        params, y = unmasked(params), unmasked(y)
+        if isinstance(y, np.ndarray) and y.dtype.kind != "f":
+            y = numbers(y, "y")
         xp = namespace(*(part for part in (params, y, shared) if hasattr(part, "aval")))
         raw, shared = self._rows_last(xp.asarray(params) * 1.0, shared)
         y, n, d = xp.asarray(y) * 1.0, raw.shape[-1], self.n_targets
@@ -105,7 +110,7 @@ class FlowHead:
         -------
         Distribution
         """
-        raw, shared = self._rows_last(np.array(params, dtype=float), shared)
+        raw, shared = self._rows_last(numbers(params, "params").copy(), shared)
         if not (np.isfinite(raw).all() and np.isfinite(shared).all()):
             raise ValueError("params and shared must be finite. Has the training diverged?")
         d = self.n_targets

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
+from condflow.distribution.broadcasting import numbers
 from condflow.numerics.arrays import Floats
 
 INK, ACCENT, GREY = "#14375e", "#d9631e", "#667085"
@@ -40,7 +41,7 @@ def legend(ax: Axes, **settings: Any) -> None:
 
 def bands(levels: Sequence[float]) -> tuple[Floats, Floats]:
     """The probabilities of nested regions, widest first, and their colours from light to dark."""
-    widest_first = np.unique(np.asarray(levels, dtype=float))[::-1]
+    widest_first = np.unique(numbers(levels, "levels"))[::-1]
     if not len(widest_first) or not ((widest_first > 0) & (widest_first < 1)).all():
         raise ValueError(f"levels must lie between 0 and 1, as 0.9 does, not {levels}.")
     return widest_first, colormaps["Blues"](np.linspace(0.2, 0.65, len(widest_first)))

@@ -9,7 +9,9 @@ import numpy as np
 from matplotlib import dates
 from matplotlib.axes import Axes
 
+from condflow.data.arrays import record_array
 from condflow.data.columns import open_table
+from condflow.data.containers import as_table
 from condflow.data.schema import UNSEEN, Column, Schema
 from condflow.data.values import listing, locate
 from condflow.numerics.arrays import Floats
@@ -105,15 +107,16 @@ class Features:
 
     @classmethod
     def of(cls, model: Any, X: Any) -> Self:
+        X = as_table(X, getattr(model, "n_features_in_", None))
         table: Any = nw.from_native(X, eager_only=True, pass_through=True)
-        if not isinstance(table, nw.DataFrame):
-            table = X = np.asarray(X, dtype=object if isinstance(X, list) else None)
         schema = getattr(model, "schema_", None) or Schema.infer(X)
         values, names = schema.read(X), [column.name for column in schema.columns]
         if not schema.named and len(getattr(model, "feature_names", ())) == len(names):
             names = list(model.feature_names)  # a simulator's
         if schema.named and (given := open_table(X)).named:
-            table = table[:, locate(names, given.names)]
+            found = locate(names, given.names)
+            is_frame = isinstance(table, nw.DataFrame)
+            table = table[:, found] if is_frame else table[[given.names[j] for j in found]]
         return cls(table, [*map(Feature.of, names, schema.columns, values.T)])
 
     def __len__(self) -> int:
@@ -137,6 +140,9 @@ class Features:
         fixed = [feature.typical_row if row is None else row % len(self) for feature in self.each]
         sources = np.tile(fixed, (len(rows), 1))
         sources[:, j] = rows
+        if isinstance(self.table, np.ndarray) and (names := self.table.dtype.names):
+            fields = {name: self.table[name][sources[:, k]] for k, name in enumerate(names)}
+            return record_array(fields), self.each[j].values[rows]
         if isinstance(self.table, np.ndarray):
             return np.take_along_axis(self.table, sources, axis=0), self.each[j].values[rows]
         columns = zip(self.table.iter_columns(), sources.T, strict=True)

@@ -13,6 +13,7 @@ from sklearn.model_selection import GroupKFold
 from sklearn.utils import _safe_indexing
 
 from condflow import evaluation
+from condflow.data.containers import as_table
 from condflow.data.observations import read_groups, read_observations
 from condflow.distribution.distribution import Distribution
 from condflow.distribution.pointwise import Rows
@@ -53,6 +54,7 @@ class Evidence:
         groups: ArrayLike | None,
         row_labels: ArrayLike | None,
     ) -> Self:
+        X = as_table(X)
         whole = predict_dist(model, X)
         n, d = len(whole), whole.n_targets
         observations = read_observations(y, n, sample_weight=sample_weight, names=whole.names)

@@ -37,10 +37,16 @@ class _Partial:
     def predict_dist(self, X: Any) -> Distribution:
         if isinstance(self.table, np.ndarray):
             whole = self.table.copy()
-            whole[:, self.columns] = X
+            whole[_index(whole, self.columns)] = X
             return predict_dist(self.model, whole)
         own = nw.from_native(X, eager_only=True).iter_columns()
         return predict_dist(self.model, self.table.with_columns(own).to_native())
+
+
+def _index(table: Any, columns: list[int]) -> Any:
+    """What selects these columns of a frame, an array or a record array."""
+    fields = table.dtype.names if isinstance(table, np.ndarray) else None
+    return [fields[j] for j in columns] if fields else (slice(None), columns)
 
 
 def rank_features(evidence: Evidence) -> tuple[list[Rank], int]:
@@ -52,7 +58,7 @@ def rank_features(evidence: Evidence) -> tuple[list[Rank], int]:
     table = features.table[rows]
     found = permutation_importance(
         _Partial(evidence.model, table, columns),
-        nw.to_native(table[:, columns], pass_through=True),
+        nw.to_native(table[_index(table, columns)], pass_through=True),
         evidence.y[rows],
         n_repeats=int(np.clip(budget // (len(rows) * len(columns)), 1, 3)),
         max_rows=None,

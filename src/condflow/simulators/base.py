@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from condflow.data.arrays import unmasked
 from condflow.densities.gaussian_mixture import gaussian_mixture
 from condflow.distribution.density import Density, Rows
 from condflow.distribution.distribution import Distribution
@@ -45,7 +46,7 @@ class Simulator(ABC):
 
     def predict_dist(self, X: Any) -> Distribution:
         """The true distribution of y for each row of X."""
-        table = np.asarray(X)
+        table = np.asarray(unmasked(X))
         if table.ndim < 2 and self.n_features == 1:
             table = table.reshape(-1, 1)
         if table.ndim != 2 or table.shape[1] != self.n_features:
