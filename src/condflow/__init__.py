@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from condflow import forks  # noqa: F401  (it must be watching before any fork)
 
 if TYPE_CHECKING:
+    from condflow.distribution.broadcasting import ExtrapolationWarning
     from condflow.distribution.distribution import Distribution
     from condflow.estimators.answers import predict_partitions
     from condflow.estimators.base import predict_dist
@@ -25,6 +26,7 @@ __all__ = [
     "ConditionalKDE",
     "Conformal",
     "Distribution",
+    "ExtrapolationWarning",
     "FlowHead",
     "KernelMixtureNetwork",
     "LeastSquaresCDE",
@@ -39,6 +41,7 @@ __all__ = [
 
 # Names are imported on first use, so that the command line starts without scikit-learn.
 _HOMES = {
+    "distribution.broadcasting": ["ExtrapolationWarning"],
     "distribution.distribution": ["Distribution"],
     "estimators.answers": ["predict_partitions"],
     "estimators.base": ["predict_dist"],

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from condflow.data.examples import Examples
-from condflow.numerics.arrays import Index
+from condflow.numerics.arrays import Floats, Index
 from condflow.numerics.distinct import distinct_rows
 
 # Equal rows are copies only if the features or the targets alone tell this many rows apart.
@@ -100,13 +100,23 @@ def holding_each_row_once(folds: list[Fold], examples: Examples) -> list[Fold]:
     return [part for part in parts if len(part.held)]
 
 
+def equal_by_chance(columns: Floats, targets: Floats) -> bool:
+    """Whether features and targets both take so few values that rows are bound to repeat."""
+    features, outcomes = (distinct_rows(part)[1] for part in (columns, targets))
+    rows = distinct_rows(np.column_stack([features, outcomes]))[1]
+    few = max(VARIED_SHARE * rows.max(), MIN_VARIED if len(rows) > 2 * rows.max() else 0)
+    return bool(max(features.max(), outcomes.max()) < few)
+
+
 def _copies(examples: Examples) -> Index:
     """One label for all copies of a row.
 
-    Where features and targets both take few values, equal rows are chance and stay apart:
-    holding them out together would hide whole outcomes from a network.
+    Rows that are equal by chance stay apart: holding them out together would hide whole outcomes
+    from a network. Weighted rows with equal features are a count of one case's outcomes.
     """
-    features, targets = (distinct_rows(part)[1] for part in (examples.columns, examples.points))
-    rows = distinct_rows(np.column_stack([features, targets]))[1]
-    varied = max(features.max(), targets.max()) >= max(VARIED_SHARE * rows.max(), MIN_VARIED)
-    return rows if varied else np.arange(len(examples))
+    if equal_by_chance(examples.columns, examples.points):
+        return np.arange(len(examples))
+    first, features = distinct_rows(examples.columns)
+    if np.ptp(examples.weights) and len(first) > VARIED_SHARE * len(examples):
+        return features
+    return distinct_rows(np.column_stack([features, examples.points]))[1]

@@ -17,8 +17,8 @@ def flow_density(
 ) -> Density:
     """The mixture of M members: raw is (P, M, n), shared (S, M, 1) and weights (M,).
 
-    `log_temperature` (M, 1) is the log standard deviation of each member's Gaussian base. It
-    becomes one more affine flow at the end of the chain.
+    `log_temperature`, (M, 1) or (d, M, 1), is the log standard deviation of each member's Gaussian
+    base. It becomes one more affine flow at the end of the chain.
     """
     d, n = chain.n_targets, raw.shape[-1]
     if log_temperature is not None:
@@ -27,7 +27,8 @@ def flow_density(
     used = slice(None) if (weights > 0).all() else weights > 0
     params = chain.constrain(raw[:, used], shared[:, used], exact=True)
     if log_temperature is not None:
-        fixed = np.repeat([0 * log_temperature[used], log_temperature[used]], d, axis=0)
+        by_target = np.broadcast_to(log_temperature, (d, len(weights), 1))[:, used]
+        fixed = np.concatenate([0 * by_target, by_target])
         last = Chain((Affine(),), d).constrain(fixed, fixed[:0])
         params += by_row(lambda part: np.broadcast_to(part, (*part.shape[:-1], n)), last)
         chain = Chain((*chain.flows, Affine()), d)

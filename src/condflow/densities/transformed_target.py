@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from condflow.densities import fine_grids
+from condflow.densities.contamination import Contaminated
 from condflow.distribution.density import Density, Joint, Rows, Univariate
 from condflow.distribution.expectations import Breaks, Integrand, Limit, limits_and_breaks
 from condflow.numerics.arrays import Floats, logsumexp
@@ -27,6 +28,11 @@ def in_target_units(latent: Density, axes: tuple[Axis, ...]) -> Density:
 
 
 def _transformed(latent: Univariate, axis: Axis) -> Univariate:
+    if outliers := axis.outliers:
+        smooth = replace(axis, grid=None)
+        means = smooth.above(outliers.values)
+        scales = outliers.deviations * np.exp(smooth.log_slope(outliers.values))
+        latent = Contaminated(latent, outliers.shares, means, scales)
     if axis.is_linear:
         return AffineTarget(latent, float(axis.value(np.zeros(()))), axis.unit)
     return TransformedTarget(latent, axis)
@@ -168,7 +174,8 @@ class TransformedTarget(_IncreasingTransform):
         return result
 
     def lacks_moment(self, order: float) -> np.ndarray:
-        return self.latent.lacks_moment(order) & np.isinf(self.axis.support)[:, None]
+        heavy = self.latent.lacks_moment(order) | np.less(self.axis.tail_indices, order)[:, None]
+        return heavy & np.isinf(self.axis.support)[:, None]
 
     def _unrounded(self, latent: Univariate) -> Univariate:
         return TransformedTarget(latent, replace(self.axis, grid=None))
@@ -194,8 +201,7 @@ class TransformedTarget(_IncreasingTransform):
             return super().expect(f, lower, upper, breaks)
         axis, n = self.axis, len(self)
         low, high, *inner = axis.above(limits_and_breaks(lower, upper, breaks, n))
-        gap_ends = np.concatenate([axis.below(axis.masses), axis.above(axis.masses)])
-        kinks = np.array([*inner, *np.outer(gap_ends[np.isfinite(gap_ends)], np.ones(n))])
+        kinks = np.array([*inner, *np.outer(axis.mass_edges, np.ones(n))])
         return self.latent.expect(lambda u, rows: f(axis.value(u), rows), low, high, kinks)
 
 

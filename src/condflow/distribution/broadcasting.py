@@ -1,5 +1,6 @@
 """How a distribution's arguments are checked, broadcast against its rows and answered."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -48,10 +49,23 @@ def probabilities(values: ArrayLike, name: str, *, below_one: bool = False) -> F
     return levels
 
 
+class ExtrapolationWarning(UserWarning):
+    """An answer depends on values that censoring hid in every training row.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from condflow import ExtrapolationWarning
+    >>> with warnings.catch_warnings(action="ignore", category=ExtrapolationWarning):
+    ...     pass  # queries here say nothing
+    """
+
+
 class RowWise:
     """n rows of densities that are built on demand, in chunks.
 
     `build(rows)` gives the density of a slice or an index array, and `names` names the targets.
+    Answers about values outside `uncensored` come with a warning.
     """
 
     def __init__(
@@ -61,8 +75,9 @@ class RowWise:
         *,
         names: Sequence[str],
         floats_per_row: int,
+        uncensored: tuple[float, float] = (-np.inf, np.inf),
     ) -> None:
-        self.names = tuple(names)
+        self.names, self._uncensored = tuple(names), uncensored
         self._chunks = Chunks(build, n_rows, floats_per_row)
 
     @classmethod
@@ -72,9 +87,10 @@ class RowWise:
         names = names or (["y"] if d == 1 else [f"y{j}" for j in range(d)])
         return cls(density.take, len(density), names=names, floats_per_row=4 * density.width)
 
-    @classmethod
-    def _over(cls, chunks: Chunks, names: Sequence[str]) -> Self:
-        instance = cls(chunks.build, 0, names=names, floats_per_row=0)
+    def _over(self, chunks: Chunks, names: Sequence[str]) -> Self:
+        instance = type(self)(
+            chunks.build, 0, names=names, floats_per_row=0, uncensored=self._uncensored
+        )
         instance._chunks = chunks
         return instance
 
@@ -128,6 +144,19 @@ class RowWise:
             # Each target has its own number of decimals.
             return np.stack([numbers(y[..., j], name) for j in range(y.shape[-1])], axis=-1)
         return numbers(y, name)
+
+    def _flagged(self, values: Any) -> Any:
+        """These values of the target, after a warning if censoring hid any of them in training."""
+        for side, end in zip((-1, 1), self._uncensored, strict=True):
+            if np.isfinite(end) and np.any(side * np.asarray(values) > side * end):
+                warnings.warn(
+                    f"Censoring hid every value of {self.names[0]!r} "
+                    f"{'above' if side > 0 else 'below'} {end:.6g}, so this answer rests on "
+                    "extrapolating the tail.",
+                    ExtrapolationWarning,
+                    stacklevel=3,
+                )
+        return values
 
     def _broadcast(
         self, args: Sequence[Floats], axis: tuple[int, ...]

@@ -17,6 +17,7 @@ from condflow.distribution.pooling import Pooled, PooledJoint
 from condflow.distribution.regions import PROFILE_VALUES, Region
 from condflow.numerics.arrays import Floats
 
+BOTH_ENDS = (-np.inf, np.inf)  # what a moment depends on
 Side = Literal["lower", "upper"]
 Seed = int | np.random.Generator | np.random.RandomState | None
 
@@ -48,27 +49,29 @@ class Distribution(RowWise):
 
     def pdf(self, y: ArrayLike) -> Floats:
         """The density, or the probability of a value that has a mass of its own."""
-        return self._jointly(lambda density, y: np.exp(density.logpdf(y)), self._values(y))
+        return self._jointly(
+            lambda density, y: np.exp(density.logpdf(y)), self._flagged(self._values(y))
+        )
 
     def pmf(self, y: ArrayLike) -> Floats:
         """P(Y = y), which is zero wherever the distribution is continuous."""
-        return self._per_target(lambda u, y: u.pmf(y), self._values(y))
+        return self._per_target(lambda u, y: u.pmf(y), self._flagged(self._values(y)))
 
     def cdf(self, y: ArrayLike) -> Floats:
         """P(Y <= y)."""
-        return self._per_target(lambda u, y: u.tails(y)[0], self._values(y))
+        return self._per_target(lambda u, y: u.tails(y)[0], self._flagged(self._values(y)))
 
     def sf(self, y: ArrayLike) -> Floats:
         """P(Y > y)."""
-        return self._per_target(lambda u, y: u.tails(y)[1], self._values(y))
+        return self._per_target(lambda u, y: u.tails(y)[1], self._flagged(self._values(y)))
 
     def logcdf(self, y: ArrayLike) -> Floats:
         """log P(Y <= y)."""
-        return self._per_target(lambda u, y: u.logcdf(y), self._values(y))
+        return self._per_target(lambda u, y: u.logcdf(y), self._flagged(self._values(y)))
 
     def logsf(self, y: ArrayLike) -> Floats:
         """log P(Y > y)."""
-        return self._per_target(lambda u, y: u.logsf(y), self._values(y))
+        return self._per_target(lambda u, y: u.logsf(y), self._flagged(self._values(y)))
 
     def log_likelihood(self, y: ArrayLike, y_upper: ArrayLike | None = None) -> Floats:
         """`logpdf(y)`, or log P(y <= Y <= y_upper) where the two ends differ."""
@@ -99,7 +102,7 @@ class Distribution(RowWise):
         return self._per_target(query, values, np.random.default_rng(random_state).random(shape))
 
     def _quantile(self, z: Floats) -> Floats:
-        return self._per_target(lambda u, z: u.quantile(z), z)
+        return self._flagged(self._per_target(lambda u, z: u.quantile(z), z))
 
     def ppf(self, q: ArrayLike) -> Floats:
         """The q quantile: the smallest y whose CDF reaches q."""
@@ -133,10 +136,12 @@ class Distribution(RowWise):
 
     def mean(self) -> Floats:
         """The expected value. Like every moment, it is inf or nan if it does not exist."""
+        self._flagged(BOTH_ENDS)
         return self._per_target(lambda u: u.mean(), values=PANEL_VALUES)
 
     def var(self) -> Floats:
         """The variance."""
+        self._flagged(BOTH_ENDS)
         return self._per_target(lambda u: u.central_moment(2), values=PANEL_VALUES)
 
     def std(self) -> Floats:
@@ -149,6 +154,7 @@ class Distribution(RowWise):
         def both(density: Univariate) -> Floats:
             return np.column_stack([density.mean(), np.sqrt(density.central_moment(2))])
 
+        self._flagged(BOTH_ENDS)
         return self._chunks.gather(both, values=PANEL_VALUES, shape=(2,))[0].T
 
     def skewness(self) -> Floats:
@@ -183,6 +189,7 @@ class Distribution(RowWise):
         Whatever differs by row goes in `args`, as one number for each row. With several targets,
         f gets them on the last axis and returns one number for each value.
         """
+        self._flagged(BOTH_ENDS)
         by_row = [self._per_row(numbers(arg, "args"), "Each of args")[None] for arg in args]
 
         def query(density: Any, *block_args: Floats) -> Floats:
@@ -213,6 +220,7 @@ class Distribution(RowWise):
     def expected_shortfall(self, level: ArrayLike, *, tail: Side) -> Floats:
         """The average of the worst 1 - level of outcomes, in y's own units and sign."""
         side, levels = _sign(tail), probabilities(level, "level", below_one=True)
+        self._flagged(side * np.inf)
 
         def query(density: Univariate, level: Floats) -> Floats:
             start = density.quantile(side * ndtri(level))

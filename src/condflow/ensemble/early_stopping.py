@@ -10,7 +10,7 @@ from joblib import Parallel, delayed
 from sklearn.exceptions import ConvergenceWarning
 
 from condflow.ensemble.ensemble import HistoryPoint
-from condflow.ensemble.temperature import LOG_TEMPERATURES
+from condflow.ensemble.temperature import LOG_TEMPERATURES, target_offsets
 from condflow.numerics.arrays import Floats
 from condflow.training import compilation
 from condflow.training.batches import Floats32, TrainingData
@@ -31,6 +31,7 @@ class Checkpoint:
     step: int
     epoch: float
     stack: Floats32  # the networks of all members
+    offsets: Floats  # (members, d), of each target's log temperature
     log_temperature: float
     score: float  # the held-out log likelihood; NaN without held-out rows
     row_scores: Floats  # (temperatures, held-out rows)
@@ -53,7 +54,9 @@ class Candidate:
     def held(self) -> np.ndarray:
         return np.concatenate([member.fold.held for member in self.members])
 
-    def keep_if_best(self, stack: Floats32, row_scores: Floats, row_weights: Floats32) -> None:
+    def keep_if_best(
+        self, stack: Floats32, offsets: Floats, row_scores: Floats, row_weights: Floats32
+    ) -> None:
         step, started = self.members[0].step, bool(self.history)
         train_nll = float(np.mean([member.train_nll for member in self.members]))
         if started and not (math.isfinite(train_nll) and np.isfinite(stack).all()):
@@ -76,7 +79,15 @@ class Candidate:
             self.gain = max(score - self.best.score, 0.0)
             self.rounds_without_gain = 0 if self.gain else self.rounds_without_gain + 1
         if self.gain or not self.early_stopping:
-            self.best = Checkpoint(step, epoch, stack, LOG_TEMPERATURES[choice], score, row_scores)
+            self.best = Checkpoint(
+                step,
+                epoch,
+                stack,
+                offsets * self.early_stopping,
+                LOG_TEMPERATURES[choice],
+                score,
+                row_scores,
+            )
         self.history.append(HistoryPoint(self.recipe.name, epoch, train_nll, -score))
 
 
@@ -115,23 +126,28 @@ def train_round(
     results = (result for task in done for result in task)
     for candidate in candidates:
         # A worker in another process returns copies of the members.
-        returned, stacks, scores = zip(*[next(results) for _ in candidate.members], strict=True)
+        returned, stacks, offsets, scores = zip(
+            *[next(results) for _ in candidate.members], strict=True
+        )
         candidate.members = list(returned)
         row_weights = validation.weights[candidate.held]
-        candidate.keep_if_best(np.vstack(stacks), np.hstack(scores), row_weights)
+        candidate.keep_if_best(np.vstack(stacks), np.array(offsets), np.hstack(scores), row_weights)
 
 
 def _train_task(
     members: list[Member], data: TrainingData, validation: TrainingData, step: int, n_pairs: int
-) -> list[tuple[Member, Floats32, Floats]]:
+) -> list[tuple[Member, Floats32, Floats, Floats]]:
     if step:
         members = train(members, data, step)
-    with np.errstate(all="ignore"):
-        stacks = [member.networks(n_pairs) for member in members]
-        return [
-            (member, stack, member.validate(validation, stack, LOG_TEMPERATURES))
-            for member, stack in zip(members, stacks, strict=True)
-        ]
+    results, d = [], validation.lower.shape[1]
+    for member in members:
+        with np.errstate(all="ignore"):
+            stack, offsets = member.networks(n_pairs), np.zeros(d)
+            if d > 1 and len(member.fold.held):
+                offsets = target_offsets(*member.base_variances(validation, stack[0]))
+            scores = member.validate(validation, stack, offsets[:, None] + LOG_TEMPERATURES)
+        results.append((member, stack, offsets, scores))
+    return results
 
 
 def _rounds(until: int) -> Iterator[int]:

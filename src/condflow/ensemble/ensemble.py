@@ -48,7 +48,7 @@ class Ensemble(DropsCaches):
     imputation: MultipleImputation
     network: MLP
     stack: NDArray[np.float32]  # (M, size)
-    log_temperatures: Floats  # (M,)
+    log_temperatures: Floats  # (d, M), or (M,) for all targets alike
     weights: Floats  # (M,), summing to 1
 
     @cached_property
@@ -64,6 +64,16 @@ class Ensemble(DropsCaches):
     def floats_per_row(self) -> int:
         return 2 * len(self.stack) * self.network.head.n_raw + self.inputs.width
 
+    def density_of_inputs(self, x: np.ndarray) -> Density:
+        """For rows that are already encoded, as the training rows are."""
+        return self._density(BatchedMLP(self.network, self.stack).raw(x))
+
+    def _density(self, raw: np.ndarray) -> Density:
+        shared = self._networks.shared
+        return self.network.head.density(
+            raw, shared, self.log_temperatures[..., None], self.weights
+        )
+
     def density(self, columns: Floats) -> Density:
         raw = self._networks.raw(self.inputs.transform(columns, self.base_learners, float, "F"))
         unknown = self.imputation.needed(columns)
@@ -73,5 +83,4 @@ class Ensemble(DropsCaches):
                 filled = np.where(unknown[rows], values, columns[rows])
                 x = self.inputs.transform(filled, self.base_learners, float, "F")
                 raw[:, member, rows] = self._each_network[member].raw(x)[:, 0]
-        shared = self._networks.shared
-        return self.network.head.density(raw, shared, self.log_temperatures[:, None], self.weights)
+        return self._density(raw)

@@ -11,6 +11,7 @@ from condflow.data.examples import Examples, Stream
 from condflow.data.folds import Fold, random_folds, stated_folds
 from condflow.data.schema import Schema
 from condflow.ensemble import temperature
+from condflow.ensemble.calibration import calibrate
 from condflow.ensemble.early_stopping import Candidate, train_candidates, train_round
 from condflow.ensemble.ensemble import Ensemble, HistoryPoint, RecipeResult
 from condflow.ensemble.plan import Plan
@@ -20,6 +21,7 @@ from condflow.features.imputation import MultipleImputation
 from condflow.nn.heads import Head
 from condflow.nn.mlp import MLP
 from condflow.numerics.arrays import Floats
+from condflow.targets.axis import Axis
 from condflow.training.batches import BatchLoader
 from condflow.training.member import Member
 from condflow.training.recipes import SCREENED, Recipe
@@ -32,12 +34,14 @@ class Fitted(NamedTuple):
     ensemble: Ensemble
     results: list[RecipeResult]
     history: list[HistoryPoint]
+    axes: tuple[Axis, ...]
 
 
 def fit_ensemble(
     plan: Plan,
     head: Head,
     schema: Schema,
+    axes: tuple[Axis, ...],
     train: Examples,
     validation: Examples | None,
     stream: Stream | None,
@@ -89,7 +93,10 @@ def fit_ensemble(
             train_candidates([each], data, best.step, parallel, report)
         if weight:
             stacks.append(stack := each.best.stack)
-            member_temperatures += [log_temperature] * len(stack)
+            by_target = temperature.for_average(best.log_temperature + best.offsets, n_distinct)
+            member_temperatures.append(
+                (by_target - cooling).repeat(len(stack) // len(folds), axis=0)
+            )
             member_weights += [weight / len(stack)] * len(stack)
 
     ensemble = Ensemble(
@@ -98,10 +105,13 @@ def fit_ensemble(
         MultipleImputation.fit(features.inputs.encoder, train.columns, len(member_weights), rng),
         network,
         np.vstack(stacks),
-        np.array(member_temperatures),
+        np.vstack(member_temperatures).T,
         np.array(member_weights),
     )
-    return Fitted(ensemble, results, [point for each in candidates for point in each.history])
+    axes = calibrate(
+        axes, train, lambda rows: ensemble.density_of_inputs(data.x[rows]), bool(stream)
+    )
+    return Fitted(ensemble, results, [point for each in candidates for point in each.history], axes)
 
 
 def _member_folds(

@@ -38,7 +38,7 @@ class Effort:
 
 EFFORTS = {
     "fast": Effort((SCOUTED, SHARP), members=(2, 2, 1), n_trees=12, work=0.6, depth=2),
-    "balanced": Effort((SCOUTED, SHARP, SMOOTH), members=(4, 2, 2), n_trees=24, work=1.0, depth=2),
+    "balanced": Effort((SCOUTED, SHARP, SMOOTH), members=(4, 3, 2), n_trees=24, work=1.0, depth=2),
     "best": Effort((SCOUTED, SHARP, SMOOTH), members=(8, 4, 3), n_trees=48, work=2.5, depth=3),
 }
 

@@ -10,6 +10,7 @@ from condflow.numerics.arrays import Floats, logsumexp
 
 LOG_TEMPERATURES = np.array([-0.3, -0.2, -0.12, -0.06, 0.0, 0.06, 0.12, 0.2, 0.3, 0.45, 0.7])
 COOLINGS = np.linspace(0.0, 0.3, 16)  # what a mixture may take off its parts' log temperatures
+CHANCE, MAX_OFFSET = 2.0, 6.0  # standard errors of a target's offset, and the most log variance
 AVERAGED_AWAY = 0.65  # the share of a log temperature that very many members would not need
 
 
@@ -19,6 +20,17 @@ def scores_at(row_scores: Floats, log_temperature: float) -> Floats:
     below = min(int(position), len(LOG_TEMPERATURES) - 2)
     low, high = row_scores[below : below + 2]
     return low + (position - below) * (high - low)
+
+
+def target_offsets(variances: Floats, n_rows: int) -> Floats:
+    """How far each target's log temperature should lie from the typical one, beyond chance.
+
+    Where one target follows exactly from the others, its direction keeps sharpening while theirs
+    overfit, and no one temperature suits both.
+    """
+    offsets = np.nan_to_num(np.log(variances).clip(-MAX_OFFSET, MAX_OFFSET) / 2)
+    offsets -= np.median(offsets)
+    return np.sign(offsets) * np.maximum(np.abs(offsets) - CHANCE / np.sqrt(2 * n_rows), 0.0)
 
 
 def best_cooling(parts: list[tuple[Floats, float]], weights: Floats, row_weights: Floats) -> float:
@@ -35,6 +47,6 @@ def best_cooling(parts: list[tuple[Floats, float]], weights: Floats, row_weights
     return float(COOLINGS[np.argmax(totals @ row_weights)])
 
 
-def for_average(log_temperature: float, n_members: int) -> float:
+def for_average(log_temperature: Floats | float, n_members: int) -> Floats:
     """Held-out rows see one member's error, but part of that cancels in the members' average."""
-    return log_temperature - AVERAGED_AWAY * (1 - 1 / n_members) * max(log_temperature, 0.0)
+    return log_temperature - AVERAGED_AWAY * (1 - 1 / n_members) * np.maximum(log_temperature, 0.0)

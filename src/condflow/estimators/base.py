@@ -15,6 +15,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from condflow.data.examples import Examples
+from condflow.data.frequencies import unaggregated
 from condflow.data.observations import read_groups, read_observations
 from condflow.data.schema import Schema
 from condflow.data.validation_set import check_same_scale
@@ -22,9 +23,10 @@ from condflow.densities.transformed_target import in_target_units
 from condflow.distribution.broadcasting import numbers
 from condflow.distribution.density import Density, Rows
 from condflow.distribution.distribution import Distribution
+from condflow.features.base_learners import linear_errors
 from condflow.numerics.arrays import Floats
 from condflow.persistence import model_file
-from condflow.targets.outliers import clip_outliers
+from condflow.targets.outliers import set_outliers_apart
 from condflow.targets.target import TargetSpace
 
 
@@ -55,6 +57,10 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
     def _check_rows(self, count: int) -> None:
         """Refuse this many training rows with any weight, if they are past a limit."""
 
+    def _splits_freely(self) -> bool:
+        """Whether it deals rows to folds at random, so that it matters how they are aggregated."""
+        return False
+
     def fit(
         self,
         X: Any,
@@ -81,8 +87,11 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
         if (np.isinf([observations.y, observations.y_upper]).all(axis=1)).any():
             raise ValueError("Every row is censored on the same side, so no scale can be learned.")
         self._check_rows(int(np.count_nonzero(observations.weights)))
-        observations = clip_outliers(observations)
-        space = TargetSpace.fit(self.target, observations)
+        observations, outliers = set_outliers_apart(observations)
+        if groups is None and self._splits_freely():
+            columns, observations = unaggregated(columns, observations)
+        regression = partial(linear_errors, schema, columns, observations.weights)
+        space = TargetSpace.fit(self.target, observations, outliers, regression)
         train = space.examples(columns, observations, read_groups(groups, len(columns)))
 
         validation = None
@@ -96,7 +105,7 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
                 sample_weight=sample_weight_val,
                 names=observations.names,
             )
-            validation = space.examples(columns, clip_outliers(held_out))
+            validation = space.examples(columns, set_outliers_apart(held_out, warn=False)[0])
         elif any(part is not None for part in (X_val, y_val, sample_weight_val, y_upper_val)):
             raise ValueError("A validation set needs both X_val and y_val.")
 
@@ -142,6 +151,7 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
             len(columns),
             names=self.target_names_,
             floats_per_row=self._floats_per_row(),
+            uncensored=self.target_space_.axes[0].uncensored,
         )
 
     def predict(self, X: Any) -> Floats:

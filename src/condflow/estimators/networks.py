@@ -15,6 +15,7 @@ from condflow.persistence.registry import stored
 from condflow.targets.target import is_auto
 
 MAX_CENTERS = 10_000
+MIN_TAIL_INDEX = 2.5  # keeps the variance finite. Heavier tails come from all rows together.
 MANY_ROWS = 20_000  # from which a finer spline pays
 
 
@@ -33,7 +34,7 @@ class NormalizingFlowNetwork(NetworkEstimator):
     def _head(self, train: Examples) -> tuple[Head, dict[str, Any]]:
         d, flows = train.lower.shape[1], self.flows
         if is_auto(flows):
-            flows = (Affine(), Tail(), Spline(8 if len(train) < MANY_ROWS else 16))
+            flows = (Affine(), Tail(MIN_TAIL_INDEX), Spline(8 if len(train) < MANY_ROWS else 16))
             if d > 1:
                 flows = (Autoregressive(flows),)
         chain = chain_of(flows, d)

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,7 +19,7 @@ from condflow.estimators.settings import check_settings
 from condflow.nn.heads import Head
 from condflow.numerics.arrays import Floats
 from condflow.numerics.thread_limits import one_blas_thread
-from condflow.targets.outliers import clip_outliers
+from condflow.targets.outliers import set_outliers_apart
 from condflow.targets.target import TargetSpace, is_auto
 
 if TYPE_CHECKING:
@@ -98,16 +98,19 @@ class NetworkEstimator(DensityEstimator):
         from condflow.io.parquet_stream import ParquetRows
 
         check_settings(self.get_params(deep=False))
-        if not (is_auto(self.cv) or isinstance(self.cv, Integral)):
+        if not self._splits_freely():
             raise ValueError("fit_parquet shuffles the rows, so cv must be 'auto' or a number.")
         with TemporaryDirectory(prefix="condflow-") as scratch:
             rows = ParquetRows(paths, target, features, weight, Path(scratch), self._rng())
             schema, columns, observations = rows.sample(self.target)
-            observations = clip_outliers(observations)
-            space = TargetSpace.fit(self.target, observations)
+            observations, outliers = set_outliers_apart(observations)
+            space = TargetSpace.fit(self.target, observations, outliers)
             with self._draft(schema, space, observations.names) as draft:
                 draft._fit(space.examples(columns, observations), None, rows.rest(space))
         return self
+
+    def _splits_freely(self) -> bool:
+        return is_auto(self.cv) or isinstance(self.cv, Integral)
 
     def _rng(self) -> np.random.Generator:
         return np.random.default_rng(np.random.default_rng(self.random_state).integers(2**63))
@@ -129,9 +132,19 @@ class NetworkEstimator(DensityEstimator):
             Parallel(self.n_jobs, prefer="threads") as parallel,
             progress_bar("Training", self.verbose) as report,
         ):
-            self.ensemble_, self.recipes_, self.history_ = fit_ensemble(
-                plan, head, self.schema_, train, validation, stream, self._rng(), parallel, report
+            self.ensemble_, self.recipes_, self.history_, axes = fit_ensemble(
+                plan,
+                head,
+                self.schema_,
+                self.target_space_.axes,
+                train,
+                validation,
+                stream,
+                self._rng(),
+                parallel,
+                report,
             )
+        self.target_space_ = replace(self.target_space_, axes=axes)
         self.settings_ = head_settings | {
             "hidden_sizes": plan.hidden_sizes,
             "activation": plan.activation,

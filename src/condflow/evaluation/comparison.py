@@ -151,7 +151,7 @@ def compare(
     outcomes = read_observations(y, np.shape(X)[0], sample_weight=sample_weight)
     values, weights = outcomes.y if len(outcomes.names) > 1 else outcomes.y[:, 0], outcomes.weights
     codes = read_groups(groups, len(values))
-    kind = TargetSpace.fit(_stated_target(models, target), outcomes).targets
+    kind = TargetSpace.kinds(_stated_target(models, target), outcomes)
     if baselines:
         models |= {name: model for name, model in _baselines().items() if name not in models}
     if isinstance(cv, Integral):

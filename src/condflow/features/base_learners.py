@@ -1,7 +1,7 @@
 """The base learners of the stack: cheap regressions whose predictions are inputs of the network."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, Self, TypeVar
 
 import numpy as np
@@ -9,16 +9,19 @@ from joblib import Parallel, delayed
 
 from condflow.data.examples import Examples
 from condflow.data.folds import Fold, holding_each_row_once
+from condflow.data.schema import Schema
 from condflow.data.subsampling import subsample
 from condflow.features.encoding import Encoder
 from condflow.features.forest import Forest
 from condflow.features.target_encoding import TargetEncoder, TargetEncoding, has_many_levels
 from condflow.numerics.arrays import Floats, Index
-from condflow.numerics.ridge import Ridge
+from condflow.numerics.ridge import PENALTIES, Ridge, RidgeSolver
 from condflow.persistence.registry import stored
 
 RIDGE_ROWS = 20_000
 ROWS_PER_SLOPE = 10
+QUICK_ROWS, QUICK_WIDTH = 3000, 300  # of a regression that only informs a choice
+LEAST_SPREAD_LEVEL = 0.01
 MAX_FORESTS = 4
 MIN_SPREAD, TYPICAL_LOG_SPREAD = 0.01, -1.0  # of the trees' predictions for a row
 N_PREDICTIONS = 3  # the ridge's, and the mean of each half of the forest
@@ -56,6 +59,8 @@ class ForestFeatures:
     """Of the trees' predictions: the mean of each half, the log spread and a few quantiles."""
 
     forests: tuple[Forest, ...]
+    # All trees agree on a training row, which no row out of fold has taught the networks to expect.
+    least_spread: Floats | float = -np.inf
 
     @classmethod
     def fit(
@@ -71,7 +76,8 @@ class ForestFeatures:
         )
         mean = by_tree.mean(axis=0)
         halves = [half.mean(axis=0) for half in np.array_split(by_tree, 2)]
-        summaries = [*halves, np.log(by_tree.std(axis=0) + MIN_SPREAD) - TYPICAL_LOG_SPREAD]
+        spread = np.log(by_tree.std(axis=0) + MIN_SPREAD) - TYPICAL_LOG_SPREAD
+        summaries = [*halves, np.maximum(spread, self.least_spread)]
         if by_tree.shape[2] == 1:
             ordered = np.sort(by_tree[..., 0].T.astype(np.float32, order="C"))
             summaries.append(ordered[:, (TREE_QUANTILES * len(by_tree)).astype(int)] - mean)
@@ -130,12 +136,27 @@ class BaseLearners:
         ridge, linear = cross_fit(fit_ridge, encoded, folds, parallel)
         for_trees = _for_trees(encoder, encoded, means)
         forest, summaries = cross_fit(fit_forest, for_trees, folds, parallel)
+        spreads = summaries[:, 2 * y.shape[1] : 3 * y.shape[1]]
+        forest = replace(forest, least_spread=np.quantile(spreads, LEAST_SPREAD_LEVEL, axis=0))
         return cls(encoding, ridge, forest), np.hstack([linear, summaries, means])
 
     def predict(self, encoder: Encoder, columns: Floats, encoded: Floats) -> Floats:
         means = self.encoding.predict(encoder.levels(columns))
         summaries = self.forest.predict(_for_trees(encoder, encoded, means))
         return np.hstack([self.ridge.predict(encoded), summaries, means])
+
+
+def linear_errors(
+    schema: Schema, columns: Floats, weights: Floats, y: Floats
+) -> tuple[Index, Floats]:
+    """Some of the rows, and on them the leave-one-out error of a ridge regression for each y."""
+    rows = np.flatnonzero(weights)
+    rows = rows[subsample(len(rows), QUICK_ROWS)]
+    encoder, counts = Encoder.fit(schema, columns[rows], weights[rows]), np.ones(len(rows))
+    if encoder.width > QUICK_WIDTH:
+        return rows, np.full(y.shape[1], np.nan)
+    solver = RidgeSolver(encoder.transform(columns[rows]), counts)
+    return rows, solver.leave_one_out_errors(y[rows], len(rows) * PENALTIES).min(axis=1)
 
 
 def _for_trees(encoder: Encoder, encoded: Floats, means: Floats) -> Floats:

@@ -85,25 +85,34 @@ class Spline(Flow):
     def forward(self, params: Parameters, y: Array) -> tuple[Array, Array]:
         xp = namespace(y, params.inputs)
         inside = xp.clip(y, -self.bound, self.bound)
-        start, width, base, height, first, last = _piece(params, params.inputs, inside)
-        # Rounding could carry a value past the last knot, where the slope may be negative.
-        secant, t = height / width, xp.minimum((inside - start) / width, 1.0)
-        rest = 1 - t
-        cross = t * rest
-        share = 1 / (secant + (first + last - 2 * secant) * cross)
-        z = base + height * share * (secant * t * t + first * cross)
-        slope = (secant * share) ** 2 * (last * t**2 + 2 * secant * cross + first * rest**2)
+        z, slope = forward_in_bin(_piece(params, params.inputs, inside), inside)
         return z + (y - inside), total(xp.log(slope))
 
     def inverse(self, params: Parameters, z: Array) -> Array:
-        xp = namespace(z, params.inputs)
-        inside = xp.clip(z, -self.bound, self.bound)
-        start, width, base, height, first, last = _piece(params, params.outputs, inside)
-        secant, risen = height / width, xp.clip((inside - base) / height, 0.0, 1.0)
-        # The odds of the place in the piece solve a quadratic whose discriminant is a sum of
-        # squares. `left` is its root plus the tilt, in terms that do not cancel.
-        to_rise = 1 - risen
-        tilt, done = first * to_rise - last * risen, 2 * secant * risen
-        size, cross = xp.abs(tilt), 2 * secant * to_rise * done
-        left = cross / (size + xp.sqrt(tilt * tilt + cross)) + (size + tilt)
-        return start + width * done / (done + left) + (z - inside)
+        inside = namespace(z, params.inputs).clip(z, -self.bound, self.bound)
+        return inverse_in_bin(_piece(params, params.outputs, inside), inside) + (z - inside)
+
+
+def forward_in_bin(bins: tuple[Array, ...], y: Array) -> tuple[Array, Array]:
+    """The image and the slope, given the start, width, base, height and end slopes of each bin."""
+    start, width, base, height, first, last = bins
+    # Rounding could carry a value past the last knot, where the slope may be negative.
+    secant, t = height / width, namespace(y, start).minimum((y - start) / width, 1.0)
+    rest = 1 - t
+    cross = t * rest
+    share = 1 / (secant + (first + last - 2 * secant) * cross)
+    z = base + height * share * (secant * t * t + first * cross)
+    return z, (secant * share) ** 2 * (last * t**2 + 2 * secant * cross + first * rest**2)
+
+
+def inverse_in_bin(bins: tuple[Array, ...], z: Array) -> Array:
+    start, width, base, height, first, last = bins
+    xp = namespace(z, start)
+    secant, risen = height / width, xp.clip((z - base) / height, 0.0, 1.0)
+    # The odds of the place in the piece solve a quadratic whose discriminant is a sum of
+    # squares. `left` is its root plus the tilt, in terms that do not cancel.
+    to_rise = 1 - risen
+    tilt, done = first * to_rise - last * risen, 2 * secant * risen
+    size, cross = xp.abs(tilt), 2 * secant * to_rise * done
+    left = cross / (size + xp.sqrt(tilt * tilt + cross)) + (size + tilt)
+    return start + width * done / (done + left)

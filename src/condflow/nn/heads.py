@@ -53,14 +53,22 @@ class Head(ABC):
     ) -> Array:
         """Shape (M, n): the log density at y or, where `upper` differs, log P(y < Y < upper).
 
-        `log_temperature` (M, 1) is added to the log standard deviation of the base Gaussians.
+        `log_temperature`, (M, 1) or (d, M, 1), is the log of a factor on the base's spread.
         """
+
+    @abstractmethod
+    def squared_scores(self, raw: Floats, shared: Floats, y: Array) -> Floats:
+        """Shape (d, M, n): each target's squared distance in the base, which should average 1."""
 
     @abstractmethod
     def density(
         self, raw: Floats, shared: Floats, log_temperature: Floats, weights: Floats
     ) -> Density:
         """The weighted average of the M networks' densities. `raw` may be in single precision."""
+
+
+def by_target(log_temperature: Array, d: int) -> Floats:
+    return np.zeros((d, 1, 1)) + log_temperature
 
 
 def finite_ends(y: Array, upper: Array) -> Array:

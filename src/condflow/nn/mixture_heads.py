@@ -10,7 +10,7 @@ from condflow.densities.gaussian_mixture import gaussian_mixture
 from condflow.distribution.density import Density
 from condflow.flows.affine import MAX_LOG_SCALE
 from condflow.flows.base import Slots, stagger
-from condflow.nn.heads import Head, finite_ends, point_or_interval
+from condflow.nn.heads import Head, by_target, finite_ends, point_or_interval
 from condflow.numerics.arrays import (
     Array,
     Floats,
@@ -58,15 +58,28 @@ class GaussianHead(Head):
     def log_likelihood(
         self, raw: Array, shared: Array, y: Array, upper: Array | None, log_temperature: Array = 0.0
     ) -> Array:
-        log_weights, means, log_scales, lower = self.components(raw, shared)
+        if upper is None:
+            return logsumexp(self._by_component(raw, shared, y, log_temperature)[0])
+        log_weights, means, log_scales, _ = self.components(raw, shared)
         log_scales = log_scales + log_temperature
-        values = y[:, None, None] if upper is None else finite_ends(y, upper)[:, None]
-        z = (values - means) * namespace(raw).exp(-log_scales)
-        if upper is not None:
-            return logsumexp(log_weights + point_or_interval(y, upper, z, -log_scales))
+        z = (finite_ends(y, upper)[:, None] - means) * namespace(raw).exp(-log_scales)
+        return logsumexp(log_weights + point_or_interval(y, upper, z, -log_scales))
+
+    def _by_component(
+        self, raw: Array, shared: Array, y: Array, log_temperature: Array
+    ) -> tuple[Array, Array]:
+        """Each component's weighted log density (K, M, n), and its normal scores (d, K, M, n)."""
+        log_weights, means, log_scales, lower = self.components(raw, shared)
+        z = (y[:, None, None] - means) * namespace(raw).exp(-log_scales)
         if lower is not None:
             z = z + (lower * z).sum(axis=1)
-        return logsumexp(log_weights + (normal_logpdf(z) - log_scales).sum(axis=0))
+        cooled = by_target(log_temperature, self.d)[:, None].astype(z.dtype)
+        z = z * np.exp(-cooled)
+        return log_weights + (normal_logpdf(z) - log_scales - cooled).sum(axis=0), z
+
+    def squared_scores(self, raw: Floats, shared: Floats, y: Floats) -> Floats:
+        log_densities, z = self._by_component(raw, shared, y, 0.0)
+        return (np.exp(log_densities - logsumexp(log_densities)) * z * z).sum(axis=1)
 
     def density(
         self, raw: Floats, shared: Floats, log_temperature: Floats, weights: Floats
@@ -77,10 +90,14 @@ class GaussianHead(Head):
             return moved.reshape(-1, *moved.shape[2:])
 
         log_weights, means, log_scales, lower = self.components(raw.astype(float), shared)
-        scales = np.exp(log_scales + log_temperature)
+        scales, temperature = (
+            np.exp(log_scales),
+            np.exp(by_target(log_temperature, self.d))[:, None],
+        )
         if lower is not None:
             identity = np.eye(self.d)[..., None, None, None]
             scales = scales[:, None] * solve_unit_lower(lower[:, :, None], identity)
+        scales = scales * temperature
         parts = map(by_member, (log_weights, means, scales))
         return gaussian_mixture(*parts, member_weights=weights, shared=self.fixed_components)
 

@@ -15,7 +15,7 @@ from condflow.densities.flow import flow_density
 from condflow.distribution.density import Density
 from condflow.flows.base import Slots
 from condflow.flows.chain import Chain
-from condflow.nn.heads import Head, finite_ends, point_or_interval
+from condflow.nn.heads import Head, by_target, finite_ends, point_or_interval
 from condflow.nn.mlp import MLP
 from condflow.numerics.arrays import Array, Floats, normal_logpdf
 from condflow.persistence.registry import stored
@@ -53,11 +53,14 @@ class NormalizingFlow(Head):
     ) -> Array:
         values = y[:, None, None] if upper is None else finite_ends(y, upper)[None]
         z, log_det = self.chain.forward(self.chain.constrain(raw, shared), values)
-        z = z * np.exp(-log_temperature).astype(z.dtype)
-        log_det = log_det - len(y) * log_temperature
+        cooled = by_target(log_temperature, len(y))[:, None].astype(z.dtype)
+        z, log_det = z * np.exp(-cooled), log_det - cooled.sum(axis=0)
         if upper is None:
             return (normal_logpdf(z).sum(axis=0) + log_det)[0]  # the change of variables
         return point_or_interval(y, upper, z[0], log_det)
+
+    def squared_scores(self, raw: Floats, shared: Floats, y: Floats) -> Floats:
+        return self.chain.forward(self.chain.constrain(raw, shared), y[:, None, None])[0][:, 0] ** 2
 
     def density(
         self, raw: Floats, shared: Floats, log_temperature: Floats, weights: Floats

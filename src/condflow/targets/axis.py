@@ -1,51 +1,22 @@
 """The monotone map between a target and the latent axis on which densities are fitted.
 
 Every value owns an interval of that axis, and its probability is that of the interval. An ordinary
-value owns a point, a value on a grid its cell, a mass a gap, and a hard bound all beyond it.
+value owns a point, a value on a grid its cell, a mass a gap, and a mass on a bound all beyond it.
 """
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from condflow.numerics.arrays import Floats
 from condflow.persistence.registry import stored
+from condflow.targets.outliers import Outliers
+from condflow.targets.warps import MonotoneSpline, Warp
 
 GRID_TOLERANCE = 1e-3  # in steps: enough for a grid that was stored as float32
 _ROOT_ERROR = 1e-9  # a latent quantile this close to the top of a cell belongs to that cell
-
-
-@stored("Warp")
-@dataclass(frozen=True)
-class Warp:
-    """asinh(t) for t = (y - centre) / width in [low, high], continued by straight lines.
-
-    The lines keep the latent tail index, and so the mean. With low = high = 0 the warp is linear.
-    """
-
-    centre: float
-    width: float
-    low: float = 0.0
-    high: float = 0.0
-
-    def __call__(self, y: Floats) -> Floats:
-        t = (y - self.centre) / self.width
-        if self.low == self.high:
-            return t
-        inner = np.clip(t, self.low, self.high)
-        return np.arcsinh(inner) + (t - inner) / np.hypot(1.0, inner)
-
-    def inverse(self, warped: Floats) -> Floats:
-        if self.low == self.high:
-            return self.centre + self.width * warped
-        inner = np.clip(warped, np.arcsinh(self.low), np.arcsinh(self.high))
-        return self.centre + self.width * (np.sinh(inner) + (warped - inner) * np.cosh(inner))
-
-    def log_slope(self, y: Floats) -> Floats:
-        inner = np.clip((y - self.centre) / self.width, self.low, self.high)
-        return -np.log(np.hypot(1.0, inner)) - np.log(self.width)
 
 
 @stored("Grid")
@@ -80,9 +51,9 @@ class Grid:
 @stored("Axis")
 @dataclass(frozen=True)
 class Axis:
-    """latent = warp(y) / scale + offset, where the offset jumps at each mass.
+    """latent = calibration(warp(y) / scale + offset), where the offset jumps at each mass.
 
-    A hard bound is a mass with an infinite jump.
+    A mass on a bound has an infinite jump. A bound without a mass is part of the warp.
     """
 
     warp: Warp
@@ -91,6 +62,11 @@ class Axis:
     offsets: Floats  # (m + 1,): below, between and above the masses
     reach: tuple[float, float]  # where the intervals of the outermost masses are cut to be finite
     grid: Grid | None = None
+    bounds: tuple[float, float] = (-np.inf, np.inf)  # that hold no mass
+    calibration: MonotoneSpline | None = None
+    tail_indices: tuple[float, float] = (np.inf, np.inf)  # that calibration found
+    outliers: Outliers | None = None
+    uncensored: tuple[float, float] = (-np.inf, np.inf)  # censoring hid all values beyond these
 
     @property
     def is_continuous(self) -> bool:
@@ -98,7 +74,8 @@ class Axis:
 
     @property
     def is_linear(self) -> bool:
-        return self.is_continuous and self.warp.low == self.warp.high
+        bent = self.warp.low != self.warp.high or self.warp.bounds or self.calibration
+        return self.is_continuous and not bent
 
     @property
     def unit(self) -> float:
@@ -108,9 +85,27 @@ class Axis:
     @property
     def support(self) -> tuple[float, float]:
         return (
-            float(self.masses[0]) if np.isinf(self.offsets[0]) else -np.inf,
-            float(self.masses[-1]) if np.isinf(self.offsets[-1]) else np.inf,
+            float(self.masses[0]) if np.isinf(self.offsets[0]) else self.bounds[0],
+            float(self.masses[-1]) if np.isinf(self.offsets[-1]) else self.bounds[1],
         )
+
+    def is_bounded(self, side: int) -> bool:
+        """Whether a bound, stated or guessed, or a cap ends the lower (-1) or the upper side."""
+        capped = np.isfinite(self.reach[side > 0]) or np.isfinite(self.support[side > 0])
+        return bool(capped or any(bound.side == side for bound in self.warp.bounds))
+
+    @property
+    def mass_edges(self) -> Floats:
+        """The finite ends of the masses' latent intervals."""
+        ends = np.concatenate([self.below(self.masses), self.above(self.masses)])
+        return np.unique(ends[np.isfinite(ends)])
+
+    def drawn_out_to(self, y: float) -> Self:
+        """With a log-like scale that goes on as far as y."""
+        warp, t = self.warp, float(self.warp.standardised(np.asarray(y)))
+        if warp.low == warp.high:
+            return self
+        return replace(self, warp=replace(warp, low=min(warp.low, t), high=max(warp.high, t)))
 
     def below(self, y: Floats) -> Floats:
         """The latent point under which lie exactly the values < y."""
@@ -127,7 +122,7 @@ class Axis:
     def finite_cell(self, y: Floats) -> tuple[Floats, Floats]:
         """[below(y), above(y)], less the outer part of a bound's or a cap's interval."""
         lower, upper = self.below(y), self.above(y)
-        low, high = self.reach
+        low, high = self._calibrated(np.array(self.reach))
         return (
             np.where(upper > low, np.maximum(lower, low), lower),
             np.where(lower < high, np.minimum(upper, high), upper),
@@ -135,23 +130,35 @@ class Axis:
 
     def log_slope(self, y: Floats) -> Floats:
         """log d latent / dy, away from the masses."""
-        return self.warp.log_slope(y) - np.log(self.scale)
+        log_slope = self.warp.log_slope(y) - np.log(self.scale)
+        if self.calibration is None:
+            return log_slope
+        return log_slope + np.log(self.calibration.forward(self._uncalibrated(y, "left"))[1])
 
     def value(self, latent: Floats) -> Floats:
         """The value that owns a latent point."""
+        if self.calibration:
+            latent = self.calibration.inverse(latent)
         if self.is_continuous:
-            return self.warp.inverse((latent - self.offsets[0]) * self.scale)
-        tops = self._latent(self.masses, "right")
+            y = self.warp.inverse((latent - self.offsets[0]) * self.scale)
+            return y.clip(*self.bounds) if self.warp.bounds else y
+        tops = self._uncalibrated(self.masses, "right")
         passed = np.searchsorted(tops + _ROOT_ERROR, latent).clip(max=len(tops))
         with np.errstate(invalid="ignore"):
             smooth = latent - self.offsets[passed] - (0 if self.grid is None else _ROOT_ERROR)
         # Inside a gap the smooth inverse overshoots the mass; under a hard bound it is inf or NaN.
-        ends = np.concatenate([[-np.inf], self.masses, [np.inf]])
+        ends = np.concatenate([self.bounds[:1], self.masses, self.bounds[1:]])
         y = np.fmax(np.fmin(self.warp.inverse(smooth * self.scale), ends[passed + 1]), ends[passed])
         if self.grid is not None:
             y = self.grid.value(np.ceil((y - self.grid.origin) / self.grid.step - 0.5)) + 0.0
         return np.where(np.isnan(latent), np.nan, y)
 
     def _latent(self, y: Floats, side: Literal["left", "right"]) -> Floats:
+        return self._calibrated(self._uncalibrated(y, side))
+
+    def _calibrated(self, latent: Floats) -> Floats:
+        return latent if self.calibration is None else self.calibration.forward(latent)[0]
+
+    def _uncalibrated(self, y: Floats, side: Literal["left", "right"]) -> Floats:
         offset = self.offsets[np.searchsorted(self.masses, y, side)]
         return self.warp(y) / self.scale + offset

@@ -5,7 +5,8 @@ from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
 from condflow.numerics.arrays import Floats, normal_logpdf
-from condflow.targets.axis import Axis, Grid, Warp
+from condflow.targets.axis import Axis, Grid
+from condflow.targets.warps import Warp
 
 _NARROWEST = 0.05  # gap, in standard deviations
 _MARGIN = 3.0  # how much further the gap of a cap or a floor reaches, in standard deviations
@@ -46,7 +47,7 @@ def lay_out(
 ) -> Axis:
     """The axis on which the distinct `values` have a mean of about 0 and a spread of about 1.
 
-    `masses` is ascending, and includes the `bounds` that are finite.
+    `masses` is ascending, and includes the `bounds` that hold one.
     """
     shares, warped = weights / weights.sum(), warp(values)
     ordinary, scores, widths = normal_scores(values, shares, masses)
@@ -70,7 +71,8 @@ def lay_out(
             half_cell = 0 if grid is None else sign * grid.step / 2
             reach[end] = float(warp(masses[end] + half_cell) / scale + offsets[end])
             offsets[end] += sign * (np.inf if masses[end] == bounds[end] else _MARGIN)
-    return Axis(warp, scale, masses, offsets, (reach[0], reach[1]), grid)
+    low, high = np.where(np.isin(bounds, masses), [-np.inf, np.inf], bounds).tolist()
+    return Axis(warp, scale, masses, offsets, (reach[0], reach[1]), grid, (low, high))
 
 
 def _moments(points: Floats, weights: Floats) -> tuple[float, float]:

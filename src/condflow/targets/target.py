@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import repeat
 from numbers import Real
 from typing import Any, Literal, Self, TypeAlias
 
@@ -15,9 +16,11 @@ from condflow.persistence.registry import stored
 from condflow.targets import inference as guess
 from condflow.targets.axis import Axis, Grid
 from condflow.targets.axis_layout import lay_out, linear_warp
-from condflow.targets.outliers import clip_outliers
+from condflow.targets.inference import Regression
+from condflow.targets.outliers import Outliers, set_outliers_apart
 
 Auto: TypeAlias = Literal["auto"]
+FAR = 4.0  # on the standard scale
 
 
 @stored("Target")
@@ -27,9 +30,10 @@ class Target:
 
     Parameters
     ----------
-    lower, upper : hard bounds. Nothing lies beyond them, and each may hold a mass.
+    lower, upper : hard bounds. Nothing lies beyond them. One holds a mass if rows lie on it, or
+        if `masses` lists it.
     step : the spacing of the grid that all values lie on: 1 for counts.
-    masses : other single values that have a probability of their own, such as a cap.
+    masses : single values that have a probability of their own, such as a cap.
     origin : any one value of the grid.
     warp : whether skew and heavy tails are evened out by a smooth, log-like map before fitting.
     """
@@ -56,16 +60,19 @@ class Target:
 
     @staticmethod
     def settle(y: Any, target: Any = "auto", *, y_upper: Any = None) -> Any:
-        """The kind that a model would find in y, with nothing left to guess: a `Target`, or a
-        tuple for several. Pass it as `target=` to give every fold of a search the same kind."""
-        observations = clip_outliers(read_observations(y, y_upper=y_upper), warn=False)
-        targets = TargetSpace.fit(target, observations).targets
+        """The kind that a model would find in y: a `Target`, or a tuple for several.
+
+        Pass it as `target=` to give every fold of a search the same kind. Only `warp` is left to
+        each fit, since it depends on the features and does not change what a score means.
+        """
+        observations = set_outliers_apart(read_observations(y, y_upper=y_upper), warn=False)[0]
+        targets = TargetSpace.kinds(target, observations)
         return targets[0] if len(targets) == 1 else targets
 
     @property
     def is_continuous(self) -> bool:
         """Whether no value has a probability of its own, so that scores are plain densities."""
-        return all(part is None for part in (self.lower, self.upper, self.step, self.masses))
+        return self.step is None and self.masses is None
 
     @property
     def _bounds(self) -> tuple[float, float]:
@@ -79,7 +86,7 @@ class Target:
         return f"Target({', '.join(stated)})"
 
     def __str__(self) -> str:
-        if any(map(is_auto, vars(self).values())):
+        if any(is_auto(value) for name, value in vars(self).items() if name != "warp"):
             return repr(self)
         parts = ["continuous"]
         if self.step is not None:
@@ -93,7 +100,7 @@ class Target:
         if self.masses:
             values = ", ".join(f"{mass:.12g}" for mass in self.masses)
             parts.append(f"{'masses' if len(self.masses) > 1 else 'a mass'} at {values}")
-        if self.warp:
+        if self.warp is True:
             parts.append("fitted on a log-like scale")
         return "; ".join(parts)
 
@@ -107,7 +114,13 @@ class TargetSpace:
     axes: tuple[Axis, ...]
 
     @classmethod
-    def fit(cls, setting: Any, observations: Observations) -> Self:
+    def fit(
+        cls,
+        setting: Any,
+        observations: Observations,
+        outliers: Outliers | None = None,
+        regression: Regression | None = None,
+    ) -> Self:
         """`setting` is "auto", "continuous" or a `Target`; or a list or dict of these."""
         if len(observations.names) > 1:
             _refuse_censoring(observations.y, observations.y_upper)
@@ -121,8 +134,14 @@ class TargetSpace:
             )
             for j, name in enumerate(observations.names)
         )
-        targets, axes = zip(*map(_fit_column, stated, columns), strict=True)
-        return cls(targets, axes)
+        targets, axes = zip(*map(_fit_column, stated, columns, repeat(regression)), strict=True)
+        return cls(targets, (replace(axes[0], outliers=outliers), *axes[1:]))
+
+    @classmethod
+    def kinds(cls, setting: Any, observations: Observations) -> tuple[Target, ...]:
+        """The settled targets, with the warp as it was stated."""
+        stated, settled = _targets_of(setting, observations.names), cls.fit(setting, observations)
+        return tuple(replace(b, warp=a.warp) for a, b in zip(stated, settled.targets, strict=True))
 
     def encode(self, y: Floats, y_upper: Floats) -> tuple[Floats, Floats]:
         """The latent interval of each observation. With several targets, its ends are finite.
@@ -141,13 +160,16 @@ class TargetSpace:
             lower[:, j], upper[:, j] = (
                 axis.finite_cell(low) if joint else (axis.below(low), axis.above(high))
             )
+        # A value on a bound that holds no mass has no latent point, so it gets a far one.
+        far = (lower == upper) & np.isinf(lower)
+        lower[far] = upper[far] = np.copysign(FAR, lower[far])
         return lower, upper
 
     def rules_out(self, y: Floats) -> np.ndarray:
         """Whether each row has a value that cannot occur under its kind."""
         out = np.zeros(len(y), dtype=bool)
         for values, axis in zip(y.T, self.axes, strict=True):
-            out |= values != values.clip(*axis.support)
+            out |= (values != values.clip(*axis.support)) | np.isin(values, axis.bounds)
             if axis.grid is not None:
                 out |= ~axis.grid.holds(values)
         return out
@@ -215,7 +237,9 @@ def _tally(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
     return distinct, np.bincount(codes, weights, len(distinct)).astype(float)
 
 
-def _fit_column(stated: Target, column: Observations) -> tuple[Target, Axis]:
+def _fit_column(
+    stated: Target, column: Observations, regression: Regression | None
+) -> tuple[Target, Axis]:
     """Settle the kind of one target, and lay out its axis."""
     counted = (column.weights > 0)[:, None]
     exact = counted & (column.y == column.y_upper)
@@ -254,12 +278,20 @@ def _fit_column(stated: Target, column: Observations) -> tuple[Target, Axis]:
     never_negative = len(values) > 1 and values[0] >= 0 and (masses >= 0).all()
     if is_auto(stated.lower) and never_negative and guess.has_mass_at_zero(seen, counts):
         low = 0.0
-    masses = masses[(low < masses) & (masses < high)]
-    atoms = np.union1d(masses, [end for end in (low, high) if np.isfinite(end)])
+    atoms = np.union1d(masses, [e for e in (low, high) if np.isfinite(e) and (grid or e in seen)])
+    masses = atoms[(low < atoms) & (atoms < high)] if grid else atoms
+    # A censored row that reaches a bound without a mass is placed at its other end alone.
+    if not (placed := np.isin(values, atoms) | ((low < values) & (values < high))).any():
+        raise ValueError(
+            f"Target {column.names[0]!r} has no value within its bounds to learn from."
+        )
+    values, weights = values[placed], weights[placed]
 
     warp = None
     if stated.warp:
         warp, pays = guess.best_warp(values, weights, atoms, grid)
+        if pays and warp and regression and not len(atoms) and exact[counted].all():
+            pays = guess.helps_regression(warp, column.y[:, 0], regression)
         warp = warp if pays or stated.warp is True else None
 
     settled = Target(
@@ -271,7 +303,33 @@ def _fit_column(stated: Target, column: Observations) -> tuple[Target, Axis]:
         warp=warp is not None,
     )
     warp = warp or linear_warp(values, weights)
-    return settled, lay_out(values, weights, warp, grid, atoms, (low, high))
+    for side, end in ((-1, low), (1, high)):
+        hard = bool(np.isfinite(end))
+        at = end if hard else None
+        if not (hard or grid):
+            at = guess.guess_bound(values, weights, side)
+        if (
+            at is not None
+            and at not in atoms
+            and values[0 if side < 0 else -1] not in (() if hard else atoms)
+        ):
+            warp = guess.with_bound(warp, at, side, hard, values, weights, atoms)
+    axis = lay_out(values, weights, warp, grid, atoms, (low, high))
+    return settled, replace(axis, uncensored=_uncensored_range(column, seen))
+
+
+def _uncensored_range(column: Observations, seen: Floats) -> tuple[float, float]:
+    """On each side where censored rows lie beyond all exact values: how far the data reach."""
+    counted, ends = column.weights > 0, [-np.inf, np.inf]
+    y, y_upper = column.y[counted], column.y_upper[counted]
+    for side, limits in ((-1, y_upper[np.isinf(y)]), (1, y[np.isinf(y_upper)])):
+        last = np.max(side * seen, initial=-np.inf)
+        if len(beyond := np.sort(side * limits[side * limits >= last])):
+            # Many rows that are censored at one limit show the share beyond it.
+            ends[side > 0] = side * float(
+                beyond[-guess.MIN_PILE] if len(beyond) >= guess.MIN_PILE else last
+            )
+    return ends[0], ends[1]
 
 
 def _settle_grid(stated: Target, values: Floats, counts: Floats) -> Grid | None:

@@ -59,10 +59,20 @@ class Member:
         noise = rng.standard_normal((n_pairs, len(average) // 2), dtype=np.float32)
         return variational.draw(average, self.hyper.prior, np.vstack([noise, -noise]))
 
+    def base_variances(self, data: TrainingData, weights: Floats32) -> tuple[Floats, int]:
+        """The variance of each target in the base, on some held-out rows, and their number."""
+        network, rows = self.loader.network, self.fold.held[:VALIDATED_ROWS]
+        y, alone = (
+            data.targets(rows, np.random.default_rng(0))[0],
+            BatchedMLP(network, weights[None]),
+        )
+        squares = network.head.squared_scores(alone.raw(data.x[rows]), alone.shared, y.T)[:, 0]
+        return np.average(squares, axis=1, weights=data.weights[rows]), len(rows)
+
     def validate(self, data: TrainingData, stack: Floats32, log_temperatures: Floats) -> Floats:
-        """The held-out rows' log likelihood under the networks in `stack`, at each temperature."""
+        """The held-out rows' log likelihood under `stack`, at each of the temperatures (d, T)."""
         network, held, rng = self.loader.network, self.fold.held, np.random.default_rng(0)
-        scores = np.empty((len(stack), len(log_temperatures), len(held)), dtype=np.float32)
+        scores = np.empty((len(stack), log_temperatures.shape[1], len(held)), dtype=np.float32)
         draws = [BatchedMLP(network, weights[None]) for weights in stack]
         for block in slices(len(held), VALIDATED_ROWS):
             y, upper = data.targets(held[block], rng)
@@ -72,7 +82,7 @@ class Member:
                     draw.shared,
                     y.T,
                     None if upper is None else upper.T,
-                    log_temperatures[:, None].astype(np.float32),
+                    log_temperatures[..., None].astype(np.float32),
                 )
         return logsumexp(scores) - np.log(len(stack)) if len(stack) > 1 else scores[0]
 
