@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from condflow import Target, simulators
+from condflow import ExtrapolationWarning, Target, simulators
 from condflow.estimators.baselines import LinearBaseline, NoFeaturesBaseline
 
 PLAIN = Target(None, None, None, None, warp=False)
@@ -30,7 +30,8 @@ def test_linear_baseline_is_a_tobit_model_under_censoring():
         X, y.clip(max=0.5), y_upper=np.where(y > 0.5, np.inf, y)
     )
     dist = model.predict_dist([[1.0]])
-    assert (dist.mean()[0], dist.std()[0]) == pytest.approx((2, 1), abs=0.1)
+    with pytest.warns(ExtrapolationWarning, match="above 0.5"):
+        assert (dist.mean()[0], dist.std()[0]) == pytest.approx((2, 1), abs=0.1)
 
 
 @pytest.mark.parametrize("noise", [0.01, 1.0])

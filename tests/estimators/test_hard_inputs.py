@@ -274,13 +274,16 @@ def coverage(model, X, y):
 
 
 @pytest.mark.parametrize("stray", [9999.0, -1e12])
-def test_one_stray_target_does_not_decide_the_means(stray):
+def test_one_stray_target_stays_in_the_tail_and_spares_the_quantiles(stray):
     (X, y), (X_new, y_new) = plain_table(300), plain_table(400, 1)
     y[7] = stray
     with pytest.warns(UserWarning, match="in row 7, over 50 times"):
         model = fit(X, y)
-    assert np.std(model.predict(X_new) - y_new) < 0.6
-    assert Target.settle(y) == model.target_
+    dist = model.predict_dist(X_new)
+    assert np.std(dist.median() - y_new) < 0.6
+    assert 0.85 < coverage(model, X_new, y_new) < 0.96
+    assert dist.mean().mean() == pytest.approx(y.mean(), rel=0.05)
+    assert Target.settle(y, Target(warp=False)) == model.target_
 
 
 def test_unknown_values_widen_a_model_that_never_saw_any():

@@ -28,11 +28,11 @@ SAMPLES = {
     "sums of tenths": (np.round(normal, 1) + np.round(chance, 1), {"step": 0.1, "origin": 0}),
     "odd": (2 * np.rint(normal) + 1, {"step": 2, "origin": 1}),
     "yes or no": (chance < 0.3, {"lower": 0, "step": 1, "origin": 0}),
-    "rain": (np.maximum(normal, 0), {"lower": 0}),
+    "rain": (np.maximum(normal, 0), {"lower": 0, "masses": (0,)}),
     "capped": (np.minimum(normal, 1.5), {"masses": (1.5,)}),
     "floored": (np.maximum(normal, -2), {"masses": (-2,)}),
     "heaped": (np.where(chance < 0.2, 0.0, normal), {"masses": (0,)}),
-    "rare claims": (np.r_[np.zeros(1997), 500, 1000, 1500], {"lower": 0}),
+    "rare claims": (np.r_[np.zeros(1997), 500, 1000, 1500], {"lower": 0, "masses": (0,)}),
     "a handful": ([0, 0, 0, 0, 0, 0, 1, 1, 2, 2, 3], {}),
 }
 
@@ -41,6 +41,10 @@ def kind(**found):
     return Target(
         **dict.fromkeys(["lower", "upper", "step", "masses", "origin"]) | {"warp": False} | found
     )
+
+
+def settled(**found):
+    return kind(**{"warp": "auto"} | found)
 
 
 def space_of(y, target="auto", **options):
@@ -66,14 +70,16 @@ def test_the_kind_is_found_and_the_latent_values_are_standard(name):
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_settled_kind_is_kept_on_a_part_of_the_rows(name):
     y = np.asarray(SAMPLES[name][0])
-    settled = Target.settle(y)
-    assert Target.settle(y[-40:], settled) == settled
+    whole = Target.settle(y)
+    assert Target.settle(y[-40:], whole) == whole
 
 
 @pytest.mark.parametrize("name", ["normal", "log-normal", "cauchy", "odd", "capped", "heaped"])
 @pytest.mark.parametrize(("factor", "shift"), [(1e6, 0), (1e-200, 0), (1, 1e9)])
 def test_units_do_not_matter(name, factor, shift):
     y = SAMPLES[name][0]
+    if shift and name == "log-normal":
+        y = y + 1000  # away from zero, which would be guessed as a bound
     moved = y * factor + shift
     np.testing.assert_allclose(cells(space_of(moved), moved), cells(space_of(y), y), atol=1e-4)
 
@@ -106,7 +112,8 @@ def test_a_remote_mass_leaves_room_for_the_other_values():
 
 def test_continuous_keeps_only_the_warp():
     y = np.rint(np.exp(2 + 1.5 * normal))
-    assert Target.settle(y, "continuous") == kind(warp=True)
+    assert space_of(y, "continuous").targets == (kind(warp=True),)
+    assert Target.settle(y, "continuous") == settled()
     assert Target.settle(y, "continuous").is_continuous
     assert not Target.settle(y).is_continuous
     assert Target.settle(y, Target(warp=False)).warp is False
@@ -114,16 +121,20 @@ def test_continuous_keeps_only_the_warp():
 
 def test_what_is_stated_overrides_a_guess():
     rain, counts = SAMPLES["rain"][0], SAMPLES["counts"][0]
-    assert Target.settle(rain, Target(lower=None)) == kind(masses=[0])
-    assert Target.settle(SAMPLES["capped"][0], Target(upper=1.5)) == kind(upper=1.5)
-    assert Target.settle(counts, Target(step=0.5, masses=None)) == kind(lower=0, step=0.5, origin=0)
+    assert Target.settle(rain, Target(lower=None)) == settled(masses=[0])
+    assert Target.settle(SAMPLES["capped"][0], Target(upper=1.5)) == settled(
+        upper=1.5, masses=[1.5]
+    )
+    assert Target.settle(counts, Target(step=0.5, masses=None)) == settled(
+        lower=0, step=0.5, origin=0
+    )
     assert Target.settle(counts, Target(upper=20.5)).upper == 20
-    assert Target.settle([1.5, 2.5], Target(step=1)) == kind(step=1, origin=0.5)
+    assert Target.settle([1.5, 2.5], Target(step=1)) == settled(step=1, origin=0.5)
 
 
 def test_several_targets_are_stated_by_position_or_by_name():
     y = pd.DataFrame({"rain": SAMPLES["rain"][0], "calls": SAMPLES["counts"][0]})
-    expected = (kind(), kind(lower=0, step=1, origin=0))
+    expected = (settled(), settled(lower=0, step=1, origin=0))
     assert Target.settle(y, ["continuous", "auto"]) == expected
     assert Target.settle(y, {"rain": "continuous"}) == expected
     ends = space_of(y).encode(y.to_numpy(), y.to_numpy())
@@ -146,8 +157,8 @@ def test_censored_rows_span_the_cells_of_both_ends():
 
 def test_a_censoring_time_is_no_mass():
     y = np.minimum(normal, 0.5)
-    assert Target.settle(y, y_upper=np.where(y == 0.5, np.inf, y)) == kind()
-    assert Target.settle(np.floor(normal), y_upper=np.ceil(normal)) == kind()
+    assert Target.settle(y, y_upper=np.where(y == 0.5, np.inf, y)) == settled()
+    assert Target.settle(np.floor(normal), y_upper=np.ceil(normal)) == settled()
 
 
 def test_a_value_that_is_ruled_out_is_encoded_as_the_nearest():
@@ -228,11 +239,11 @@ def test_a_space_survives_the_model_file(tmp_path):
         ("concrete", "continuous"),
         ("california_housing", "continuous; a mass at 500001; fitted on a log-like scale"),
         ("auto_claims", "continuous; fitted on a log-like scale"),
-        ("protein", "continuous; never below 0"),
+        ("protein", "continuous; never below 0; a mass at 0"),
     ],
 )
 def test_real_targets(table, name, words):
-    assert str(Target.settle(table(name)[1])) == words
+    assert str(space_of(table(name)[1]).targets[0]) == words
 
 
 def test_a_settled_kind_keeps_a_search_comparable():
@@ -240,6 +251,6 @@ def test_a_settled_kind_keeps_a_search_comparable():
     y = np.r_[np.rint(normal[:299]), 0.5]
     X = normal[:300, None]
     guessed = cross_val_score(LinearBaseline(), X, y, cv=3)
-    settled = cross_val_score(LinearBaseline(target=Target.settle(y)), X, y, cv=3)
+    fixed = cross_val_score(LinearBaseline(target=Target.settle(y)), X, y, cv=3)
     assert guessed[-1] == -np.inf
-    assert np.isfinite(settled).all()
+    assert np.isfinite(fixed).all()

@@ -30,9 +30,10 @@ def in_target_units(latent: Density, axes: tuple[Axis, ...]) -> Density:
 def _transformed(latent: Univariate, axis: Axis) -> Univariate:
     if outliers := axis.outliers:
         smooth = replace(axis, grid=None)
-        means = smooth.above(outliers.values)
+        lower, upper = smooth.finite_cell(outliers.values)
         scales = outliers.deviations * np.exp(smooth.log_slope(outliers.values))
-        latent = Contaminated(latent, outliers.shares, means, scales)
+        scales = np.where(lower < upper, (upper - lower) / 10, scales)  # one on a mass stays there
+        latent = Contaminated(latent, outliers.shares, (lower + upper) / 2, scales)
     if axis.is_linear:
         return AffineTarget(latent, float(axis.value(np.zeros(()))), axis.unit)
     return TransformedTarget(latent, axis)

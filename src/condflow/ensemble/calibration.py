@@ -26,6 +26,7 @@ KNOT_RATIO = 3.0  # of the rows beyond one knot to those beyond the next
 MIN_SPACING, WIDE_GAP = 0.05, 0.5  # between knots, and between values that both get one
 COMMON_SHARE = 0.05  # of the rows, from which a value of a grid gets knots of its own
 CHANCE = 1.0  # standard errors by which the average prediction may differ from the data
+MEAN_TOLERANCE = 0.015  # in standard deviations of the target
 EMPTY, NEGLIGIBLE = 0.2, 1e-6  # the fewest rows expected between two knots, and beyond them all
 JOINT_ROWS, JOINT_DRAWS = 2000, 25  # for each row
 
@@ -40,8 +41,15 @@ def calibrate(
         if len(axes) > 1:
             return _calibrate_masses(axes, train, predict)
         if axes[0].is_linear and np.isfinite(train.upper - train.lower).all():
-            return axes  # the networks' biases do the same there, and queries stay quicker
+            return (_shifted(axes[0], Marginal.of(axes[0], train, predict)),)
         return (_calibrate_axis(axes[0], Marginal.of(axes[0], train, predict), sampled),)
+
+
+def _shifted(axis: Axis, marginal: Marginal) -> Axis:
+    """A linear axis needs no more than the right mean, and its queries are quicker without more."""
+    error = marginal.shares @ (marginal.predicted.mean() - marginal.lower)
+    excess = np.sign(error) * max(abs(error) - MEAN_TOLERANCE, 0.0) if np.isfinite(error) else 0.0
+    return replace(axis, offsets=axis.offsets + excess)
 
 
 def _calibrate_axis(axis: Axis, marginal: Marginal, sampled: bool) -> Axis:

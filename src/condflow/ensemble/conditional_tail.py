@@ -59,9 +59,8 @@ class ConditionalTail:
 
         # A value on a grid, or in a finite interval, is placed at random within it.
         width = np.nan_to_num(far - near, nan=0.0, posinf=0.0)
-        place = np.where(np.isinf(near), far, near) + width * np.random.default_rng(0).random(
-            len(far)
-        )
+        within = width * np.random.default_rng(0).random(len(far))
+        place = np.where(np.isinf(near), far, near) + within
         values = np.where(place > first, side * smooth.value(side * place), -np.inf)
         # Errors in the rows' scales look like a heavier tail, but the pooled one is no lighter.
         pooled = fit_tail(values - np.median(thresholds), ~hidden, marginal.counts)
@@ -76,9 +75,8 @@ class ConditionalTail:
         """Each row's chance to exceed these values (G,), and where they lie in its tail."""
         excesses = (values[:, None] - self.thresholds) / self.scales
         chances = np.minimum(self.weights * self.pareto.share, 1.0)
-        return chances * np.exp(
-            -self.pareto.cumulative_hazard(excesses)
-        ), excesses > self.pareto.start
+        survival = chances * np.exp(-self.pareto.cumulative_hazard(excesses))
+        return survival, excesses > self.pareto.start
 
     def change_in_cdf(self, knots: Floats, cdf_by_row: Floats) -> Floats:
         """How the average CDF at these latent values moves if this tail replaces the model's."""
@@ -104,7 +102,7 @@ class ConditionalTail:
         chosen = np.unique(np.searchsorted(-survival, -goals).clip(max=len(values) - 1))[::side]
         chosen = chosen[survival[chosen] > SMALLEST]
         if len(chosen):
-            axis = axis.drawn_out_to(side * values[chosen.max()])
+            axis = replace(axis, warp=axis.warp.covering(side * values[chosen]))
         knots = replace(axis, grid=None).above(side * values[chosen])
         return axis, knots, _beyond(survival[chosen], side)
 

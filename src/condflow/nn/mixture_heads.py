@@ -90,14 +90,11 @@ class GaussianHead(Head):
             return moved.reshape(-1, *moved.shape[2:])
 
         log_weights, means, log_scales, lower = self.components(raw.astype(float), shared)
-        scales, temperature = (
-            np.exp(log_scales),
-            np.exp(by_target(log_temperature, self.d))[:, None],
-        )
+        scales = np.exp(log_scales)
         if lower is not None:
             identity = np.eye(self.d)[..., None, None, None]
             scales = scales[:, None] * solve_unit_lower(lower[:, :, None], identity)
-        scales = scales * temperature
+        scales = scales * np.exp(by_target(log_temperature, self.d))[:, None]
         parts = map(by_member, (log_weights, means, scales))
         return gaussian_mixture(*parts, member_weights=weights, shared=self.fixed_components)
 

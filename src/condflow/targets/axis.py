@@ -4,8 +4,8 @@ Every value owns an interval of that axis, and its probability is that of the in
 value owns a point, a value on a grid its cell, a mass a gap, and a mass on a bound all beyond it.
 """
 
-from dataclasses import dataclass, replace
-from typing import Literal, Self
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -99,13 +99,6 @@ class Axis:
         """The finite ends of the masses' latent intervals."""
         ends = np.concatenate([self.below(self.masses), self.above(self.masses)])
         return np.unique(ends[np.isfinite(ends)])
-
-    def drawn_out_to(self, y: float) -> Self:
-        """With a log-like scale that goes on as far as y."""
-        warp, t = self.warp, float(self.warp.standardised(np.asarray(y)))
-        if warp.low == warp.high:
-            return self
-        return replace(self, warp=replace(warp, low=min(warp.low, t), high=max(warp.high, t)))
 
     def below(self, y: Floats) -> Floats:
         """The latent point under which lie exactly the values < y."""

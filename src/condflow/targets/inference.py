@@ -1,35 +1,22 @@
-"""Recognises a grid, masses and skew in the values of one target.
+"""Recognises a grid, masses and bounds in the values of one target.
 
 Each function takes the distinct values, ascending, with how often each occurs. The rules hardly
 depend on the unit or the origin, so that a rescaled target gets the same model.
 """
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import NamedTuple, Self
-
 import numpy as np
-from scipy.special import ndtr
 
 from condflow.numerics.arrays import Floats
 from condflow.targets.axis import Grid
-from condflow.targets.axis_layout import normal_scores
-from condflow.targets.warps import Bound, Warp
 
 MIN_ROWS = 50  # ties among fewer rows prove nothing
 MIN_PILE = 5  # rows at the smallest or largest value
 MIN_SHARE = 0.04  # of the rows that no other mass holds, for a mass inside the range
 MAX_MASSES = 12
 MIN_TIES = 20  # rows beside those of the commonest value, for a mass inside the range or a grid
-MIN_GRID_VALUES, MIN_WARP_VALUES = 6, 10
-BOUND_WIDTHS, BOUND_TOLERANCE = 12, 0.01  # that are tried, and the loss of normality for a narrower
+MIN_GRID_VALUES = 6
 NATURAL_BOUNDS = {-1: (0.0,), 1: (0.0, 1.0, 100.0)}  # of amounts, shares and percentages
-NORMALITY_TOLERANCE = 0.002  # within which a milder map counts as no worse
 COARSE_SPREAD, COUNT_SPREAD = 40, 300  # the widest spread, in steps, of a guessed grid
-MIN_WARP_GAIN = 0.06  # in the squared correlation with normal scores
-
-# For columns of targets: the rows that it looks at, and each column's mean squared error.
-Regression = Callable[[Floats], tuple[np.ndarray, Floats]]
 
 
 def guess_grid(values: Floats, counts: Floats) -> Grid | None:
@@ -53,7 +40,7 @@ def _fitting_grid(values: Floats, counts: Floats) -> Grid | None:
         return None
     # Without the mode, so that a fine grid with mostly zeros does not look narrow.
     rest = np.where(np.arange(len(counts)) == counts.argmax(), 0, counts)
-    spread = np.ptp(_quantiles(values, rest, np.array([0.16, 0.84]))) / 2
+    spread = np.ptp(quantiles(values, rest, np.array([0.16, 0.84]))) / 2
     is_count = grid.step == 1 or (grid.origin == 0 and 0 <= values[0] < 1.5 * grid.step)
     return grid if spread <= (COUNT_SPREAD if is_count else COARSE_SPREAD) * grid.step else None
 
@@ -101,106 +88,19 @@ def guess_masses(values: Floats, counts: Floats, grid: Grid | None) -> Floats:
     return values[found]
 
 
-class Normality(NamedTuple):
-    """Measures a map of the ordinary values by their squared correlation with normal scores.
-
-    Unlike a likelihood, that gains nothing from stretching the axis around a tied value.
-    """
-
-    y: Floats  # a few hundred values stand for all, the extremes among them
-    shares: Floats
-    scores: Floats
-
-    @classmethod
-    def of(cls, values: Floats, weights: Floats, masses: Floats) -> Self | None:
-        ordinary, scores, _ = normal_scores(values, weights / weights.sum(), masses)
-        if (n := ordinary.sum()) < MIN_WARP_VALUES:
-            return None
-        levels = np.cumsum(weights[ordinary] / weights[ordinary].sum())
-        picks = np.searchsorted(levels, ndtr(np.linspace(-5.5, 5.5, 256))).clip(max=n - 1)
-        picks = np.unique(np.concatenate([[0, n - 1], picks]))
-        shares, scores = np.diff(levels[picks], prepend=0.0), scores[ordinary][picks]
-        return cls(values[ordinary][picks], shares, scores - shares @ scores)
-
-    def __call__(self, mapped: Floats) -> Floats:
-        shares, scores, centred = (
-            self.shares,
-            self.scores,
-            mapped - (mapped @ self.shares)[..., None],
-        )
-        return (centred @ (shares * scores)) ** 2 / (centred**2 @ shares) / (shares @ scores**2)
-
-
-def best_warp(
-    values: Floats, weights: Floats, masses: Floats, grid: Grid | None
-) -> tuple[Warp | None, bool]:
-    """The mildest warp that makes the values about as Gaussian as any, and whether it pays."""
-    if (normality := Normality.of(values, weights, masses)) is None:
-        return None, False
-    ends, y, ordinary = values[[0, -1]], normality.y, ~np.isin(values, masses)
-    values, weights = values[ordinary], weights[ordinary]
-    spread = values[3 * len(values) // 4] - values[len(values) // 4]
-    widths = spread * 2.0 ** np.arange(2, -30, -1)[:, None]
-    widths = widths[widths[:, 0] >= (0 if grid is None else grid.step / 2)]
-    inside = _quantiles(values, weights, np.array([0, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98, 1]))
-    centres = np.hstack([y[0] - 2 * widths, inside + 0 * widths, y[-1] + 2 * widths])
-    fits = normality(np.arcsinh((y - centres[..., None]) / widths[..., None]))
-    row = np.argmax(fits.max(axis=1) >= fits.max() - NORMALITY_TOLERANCE)
-    centre, width = float(centres[row, fits[row].argmax()]), float(widths[row, 0])
-    gain = fits[row].max() - normality((y - y[0]) / (y[-1] - y[0]))
-    warp = Warp(centre, width, *((ends - centre) / width).tolist())
-    # A mass far from the other values, such as a code of -999, would squeeze them together.
-    remote = ends[1] - ends[0] > 3 * (values[-1] - values[0])
-    return warp, bool(remote or gain >= MIN_WARP_GAIN + 2 / len(values))
-
-
-def helps_regression(warp: Warp, y: Floats, regression: Regression) -> bool:
-    """Whether Gaussian errors fit better on the warped scale, as Box and Cox would ask.
-
-    A distant segment that a feature tells apart makes y look skewed, but needs no warp.
-    """
-    rows, errors = regression(np.column_stack([y / warp.width, warp(y)]))
-    gain = np.log(errors[0] / errors[1]) / 2 + np.mean(warp.log_slope(y[rows])) + np.log(warp.width)
-    return not gain < 0
-
-
 def guess_bound(values: Floats, weights: Floats, side: int) -> float | None:
     """A natural bound that all values respect, and come so close to that a tail would cross it."""
     if len(values) < MIN_ROWS or (side > 0 and values[0] < 0 < values[-1]):
         return None
-    end, inner = _quantiles(values, weights, np.array([0.0, 0.1] if side < 0 else [1.0, 0.9]))
-    near = (at for at in NATURAL_BOUNDS[side] if 0 < side * (at - end) < side * (end - inner))
-    return next((at for at in near if at == 0 or abs(at - end) < abs(end - inner) / 10), None)
+    levels = np.array([0.0, 0.02, 0.1, 0.2])
+    ends = quantiles(values, weights, levels if side < 0 else 1 - levels)
+    for at in NATURAL_BOUNDS[side]:
+        last, fiftieth, tenth, fifth = side * (at - ends)
+        # A long tail may end just short of 1 or 100 by chance, so there many values must be near.
+        if 0 < 2 * last < tenth and (at == 0 or (10 * last < tenth and 2 * fiftieth < fifth)):
+            return at
+    return None
 
 
-def with_bound(
-    warp: Warp, at: float, side: int, hard: bool, values: Floats, weights: Floats, masses: Floats
-) -> Warp:
-    """The warp with one more bound, as wide as makes the values most Gaussian."""
-    inner, at = (
-        values[side * (at - values) > 0],
-        float(replace(warp, centre=0.0, width=1.0).standardised(np.asarray(at))),
-    )
-    weights_inside = weights[np.isin(values, inner)]
-    distances = side * (at - replace(warp, centre=0.0, width=1.0).standardised(inner))
-    least, near, tenth, median = _quantiles(
-        distances, weights_inside, np.array([0, 0.01, 0.1, 0.5])
-    )
-    narrowest = max(min(near, tenth - least), median / 1e6) / 2
-
-    def bounded(width: float) -> Warp:
-        result = replace(warp, bounds=(*warp.bounds, Bound(at, side, width, least / width, hard)))
-        if warp.low == warp.high:
-            return result
-        low, high = result.standardised(inner[[0, -1]]).tolist()
-        return replace(result, low=min(low, warp.low), high=max(high, warp.high))
-
-    warps = [bounded(float(width)) for width in np.geomspace(narrowest, median, BOUND_WIDTHS)]
-    if (normality := Normality.of(inner, weights_inside, masses)) is None:
-        return warps[0]
-    fits = normality(np.array([each(normality.y) for each in warps]))
-    return warps[np.argmax(fits >= fits.max() - BOUND_TOLERANCE)]
-
-
-def _quantiles(values: Floats, weights: Floats, levels: Floats) -> Floats:
+def quantiles(values: Floats, weights: Floats, levels: Floats) -> Floats:
     return np.quantile(values, levels, weights=weights, method="inverted_cdf")

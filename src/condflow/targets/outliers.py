@@ -10,6 +10,7 @@ from condflow.numerics.arrays import Floats
 from condflow.persistence.registry import stored
 
 MAX_OUTLIERS, MAX_SHARE = (4, 12), 0.02  # rows on each side; more of them are a mode or a mass
+MAX_TIES = 4  # a remote value that occurs more often is a mass
 MIN_OTHERS = 20  # rows, beside those of the commonest value
 GAP = 50  # in ranges of the other rows. A Cauchy sample has such a gap about once in 40.
 KEPT_GAP = 10  # from which values are set apart, where they can be put back
@@ -74,7 +75,8 @@ def _find(
         ranges = top[:-1] - values[most]
         if len(gaps := np.flatnonzero(np.diff(top) > gap * ranges)):
             rows = np.flatnonzero(usable & (side * y > top[gaps[0]]))
-            found.append((rows, side * top[gaps[0]], side * ranges[gaps[0]]))
+            if np.unique(y[rows], return_counts=True)[1].max() <= MAX_TIES:
+                found.append((rows, side * top[gaps[0]], side * ranges[gaps[0]]))
     return found
 
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from itertools import repeat
+from functools import partial
 from numbers import Real
 from typing import Any, Literal, Self, TypeAlias
 
@@ -16,8 +16,10 @@ from condflow.persistence.registry import stored
 from condflow.targets import inference as guess
 from condflow.targets.axis import Axis, Grid
 from condflow.targets.axis_layout import lay_out, linear_warp
-from condflow.targets.inference import Regression
 from condflow.targets.outliers import Outliers, set_outliers_apart
+from condflow.targets.tallies import Tally, uncensored_range
+from condflow.targets.warp_selection import Regression, best_warp, helps_regression, with_bound
+from condflow.targets.warps import Warp
 
 Auto: TypeAlias = Literal["auto"]
 FAR = 4.0  # on the standard scale
@@ -65,8 +67,7 @@ class Target:
         Pass it as `target=` to give every fold of a search the same kind. Only `warp` is left to
         each fit, since it depends on the features and does not change what a score means.
         """
-        observations = set_outliers_apart(read_observations(y, y_upper=y_upper), warn=False)[0]
-        targets = TargetSpace.kinds(target, observations)
+        targets = TargetSpace.kinds(target, read_observations(y, y_upper=y_upper))
         return targets[0] if len(targets) == 1 else targets
 
     @property
@@ -134,13 +135,16 @@ class TargetSpace:
             )
             for j, name in enumerate(observations.names)
         )
-        targets, axes = zip(*map(_fit_column, stated, columns, repeat(regression)), strict=True)
+        remote = outliers.values if outliers else np.empty(0)
+        fit_column = partial(_fit_column, remote=remote, regression=regression)
+        targets, axes = zip(*map(fit_column, stated, columns), strict=True)
         return cls(targets, (replace(axes[0], outliers=outliers), *axes[1:]))
 
     @classmethod
     def kinds(cls, setting: Any, observations: Observations) -> tuple[Target, ...]:
         """The settled targets, with the warp as it was stated."""
-        stated, settled = _targets_of(setting, observations.names), cls.fit(setting, observations)
+        stated = _targets_of(setting, observations.names)
+        settled = cls.fit(setting, *set_outliers_apart(observations, warn=False))
         return tuple(replace(b, warp=a.warp) for a, b in zip(stated, settled.targets, strict=True))
 
     def encode(self, y: Floats, y_upper: Floats) -> tuple[Floats, Floats]:
@@ -232,114 +236,101 @@ def _refuse_censoring(y: Floats, y_upper: Floats) -> None:
         )
 
 
-def _tally(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    distinct, codes = np.unique(values, return_inverse=True)
-    return distinct, np.bincount(codes, weights, len(distinct)).astype(float)
-
-
 def _fit_column(
-    stated: Target, column: Observations, regression: Regression | None
+    stated: Target, column: Observations, remote: Floats, regression: Regression | None
 ) -> tuple[Target, Axis]:
-    """Settle the kind of one target, and lay out its axis."""
-    counted = (column.weights > 0)[:, None]
-    exact = counted & (column.y == column.y_upper)
+    """Settle the kind of one target, and lay out its axis. `remote` are its outliers' values."""
+    checked = (column.weights > 0)[:, None] | np.isin(column.y, remote)
     low, high = stated._bounds
-    column.refuse(counted & (column.y_upper < low), f"is below its lower bound {low}")
-    column.refuse(counted & (column.y > high), f"is above its upper bound {high}")
-
-    # A censored row is placed at its finite ends.
-    ends = np.hstack([column.y, column.y_upper]).clip(low, high)
-    usable = counted & np.isfinite(ends)
-    if not usable.any():
-        raise ValueError(f"Target {column.names[0]!r} has no finite value to learn from.")
-    shares = column.weights[:, None] / np.maximum(usable.sum(axis=1, keepdims=True), 1)
-    values, weights = _tally(ends[usable], (shares * usable)[usable])
-    if len(values) == 1:
+    column.refuse(checked & (column.y_upper < low), f"is below its lower bound {low}")
+    column.refuse(checked & (column.y > high), f"is above its upper bound {high}")
+    rows, exact = Tally.of_all_rows(column, (low, high)), Tally.of_exact_rows(column)
+    if len(rows.values) == 1:
         warnings.warn(
-            f"Target {column.names[0]!r} is constant: it is always {values[0]:.12g}.", stacklevel=2
+            f"Target {column.names[0]!r} is constant: it is always {rows.values[0]:.12g}.",
+            stacklevel=2,
         )
 
-    # Evidence for a kind is counted in rows: one heavy row is no tie.
-    seen, counts = _tally(column.y[exact], np.ones(exact.sum()))
-    grid = _settle_grid(stated, seen, counts)
-    if grid is not None:
-        column.refuse(exact & ~grid.holds(column.y), f"is off its grid of step {grid.step:.12g}")
-        seen, counts = _tally(grid.nearest(seen), counts)
-        values, weights = _tally(grid.nearest(values), weights)
+    if grid := _settle_grid(stated, exact, remote):
+        off_grid = checked & (column.y == column.y_upper) & ~grid.holds(column.y)
+        column.refuse(off_grid, f"is off its grid of step {grid.step:.12g}")
+        rows, exact = rows.on(grid), exact.on(grid)
         low = float(grid.value(np.ceil(grid.position(np.asarray(low)))))
         high = float(grid.value(np.floor(grid.position(np.asarray(high)))))
-    masses = np.array(stated.masses if isinstance(stated.masses, tuple) else [])
-    if is_auto(stated.masses):
-        masses = values if len(values) == 1 else guess.guess_masses(seen, counts, grid)
-    if grid is not None:
-        if not grid.holds(masses).all():
-            raise ValueError(f"The masses {stated.masses} are off the grid of step {grid.step}.")
-        masses = grid.nearest(masses)
-    never_negative = len(values) > 1 and values[0] >= 0 and (masses >= 0).all()
-    if is_auto(stated.lower) and never_negative and guess.has_mass_at_zero(seen, counts):
+    masses = _settle_masses(stated, rows, exact, grid)
+    never_negative = len(rows.values) > 1 and min([rows.values[0], *masses, *remote]) >= 0
+    if is_auto(stated.lower) and never_negative and guess.has_mass_at_zero(*exact):
         low = 0.0
-    atoms = np.union1d(masses, [e for e in (low, high) if np.isfinite(e) and (grid or e in seen)])
-    masses = atoms[(low < atoms) & (atoms < high)] if grid else atoms
+    # A bound holds a mass if a row lies on it. On a grid it always does, so it is not listed.
+    ends = np.array([low, high])
+    held = np.isfinite(ends) if grid else np.isin(ends, [*exact.values, *remote])
+    atoms = np.union1d(masses, ends[held])
+    masses = np.setdiff1d(atoms, ends) if grid else atoms
+
     # A censored row that reaches a bound without a mass is placed at its other end alone.
-    if not (placed := np.isin(values, atoms) | ((low < values) & (values < high))).any():
+    placed = np.isin(rows.values, atoms) | ((low < rows.values) & (rows.values < high))
+    if not placed.any():
         raise ValueError(
             f"Target {column.names[0]!r} has no value within its bounds to learn from."
         )
-    values, weights = values[placed], weights[placed]
-
-    warp = None
-    if stated.warp:
-        warp, pays = guess.best_warp(values, weights, atoms, grid)
-        if pays and warp and regression and not len(atoms) and exact[counted].all():
-            pays = guess.helps_regression(warp, column.y[:, 0], regression)
-        warp = warp if pays or stated.warp is True else None
-
-    settled = Target(
-        low,
-        high,
-        step=grid.step if grid else None,
-        masses=masses.tolist(),
-        origin=grid.origin if grid else None,
-        warp=warp is not None,
-    )
-    warp = warp or linear_warp(values, weights)
+    rows = Tally(rows.values[placed], rows.weights[placed])
+    log_like = _settle_warp(stated, column, rows, atoms, grid, regression)
+    warp = log_like or linear_warp(*rows)
     for side, end in ((-1, low), (1, high)):
-        hard = bool(np.isfinite(end))
-        at = end if hard else None
-        if not (hard or grid):
-            at = guess.guess_bound(values, weights, side)
-        if (
-            at is not None
-            and at not in atoms
-            and values[0 if side < 0 else -1] not in (() if hard else atoms)
-        ):
-            warp = guess.with_bound(warp, at, side, hard, values, weights, atoms)
-    axis = lay_out(values, weights, warp, grid, atoms, (low, high))
-    return settled, replace(axis, uncensored=_uncensored_range(column, seen))
+        outermost = rows.values[0 if side < 0 else -1]
+        if np.isfinite(end):
+            if end not in atoms:
+                warp = with_bound(warp, end, side, True, *rows, atoms)
+        elif not grid and outermost not in atoms:
+            at = guess.guess_bound(*rows, side)
+            if at is not None and (side * np.append(atoms, remote) < side * at).all():
+                warp = with_bound(warp, at, side, False, *rows, atoms)
+
+    step, origin = (grid.step, grid.origin) if grid else (None, None)
+    settled = Target(low, high, step, masses.tolist(), origin, warp=log_like is not None)
+    axis = lay_out(*rows, warp, grid, atoms, (low, high))
+    return settled, replace(axis, uncensored=uncensored_range(column, exact))
 
 
-def _uncensored_range(column: Observations, seen: Floats) -> tuple[float, float]:
-    """On each side where censored rows lie beyond all exact values: how far the data reach."""
-    counted, ends = column.weights > 0, [-np.inf, np.inf]
-    y, y_upper = column.y[counted], column.y_upper[counted]
-    for side, limits in ((-1, y_upper[np.isinf(y)]), (1, y[np.isinf(y_upper)])):
-        last = np.max(side * seen, initial=-np.inf)
-        if len(beyond := np.sort(side * limits[side * limits >= last])):
-            # Many rows that are censored at one limit show the share beyond it.
-            ends[side > 0] = side * float(
-                beyond[-guess.MIN_PILE] if len(beyond) >= guess.MIN_PILE else last
-            )
-    return ends[0], ends[1]
-
-
-def _settle_grid(stated: Target, values: Floats, counts: Floats) -> Grid | None:
+def _settle_grid(stated: Target, exact: Tally, remote: Floats) -> Grid | None:
     if isinstance(stated.step, float):
-        mode = values[counts.argmax()] if len(values) else 0.0
+        mode = exact.values[exact.weights.argmax()] if len(exact.values) else 0.0
         through = mode if is_auto(stated.origin) else stated.origin or 0.0
         return Grid(stated.step, guess.origin_of(float(through), stated.step))
     if stated.step is None:
         return None
-    grid = guess.guess_grid(values, counts)
-    # What the user states overrides a guess.
+    grid = guess.guess_grid(*exact)
+    # A guess must not rule out a stated mass, or an outlier.
     fixed = stated.masses if isinstance(stated.masses, tuple) else ()
-    return grid if grid is not None and grid.holds(np.array(fixed)).all() else None
+    return grid if grid is not None and grid.holds(np.append(fixed, remote)).all() else None
+
+
+def _settle_masses(stated: Target, rows: Tally, exact: Tally, grid: Grid | None) -> Floats:
+    masses = np.array(stated.masses if isinstance(stated.masses, tuple) else [])
+    if is_auto(stated.masses):
+        masses = rows.values if len(rows.values) == 1 else guess.guess_masses(*exact, grid)
+    if grid is None:
+        return masses
+    if not grid.holds(masses).all():
+        raise ValueError(f"The masses {stated.masses} are off the grid of step {grid.step}.")
+    return grid.nearest(masses)
+
+
+def _settle_warp(
+    stated: Target,
+    column: Observations,
+    rows: Tally,
+    atoms: Floats,
+    grid: Grid | None,
+    regression: Regression | None,
+) -> Warp | None:
+    """The log-like scale, if there is to be one."""
+    if not stated.warp:
+        return None
+    warp, pays = best_warp(*rows, atoms, grid)
+    if warp is None or stated.warp is True:
+        return warp
+    uncensored = (column.y == column.y_upper)[column.weights > 0].all()
+    if pays and regression and uncensored and not len(atoms):
+        pays = helps_regression(warp, column.y[:, 0], regression)
+    return warp if pays else None

@@ -1,6 +1,7 @@
 """Smooth, increasing maps of a target: away from its bounds, to a log-like scale, and by knots."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -74,10 +75,24 @@ class Warp:
     high: float = 0.0
     bounds: tuple[Bound, ...] = ()
 
-    def standardised(self, y: Floats) -> Floats:
+    def stretched(self, y: Floats) -> Floats:
         for bound in self.bounds:
             y = bound(y)
-        return (y - self.centre) / self.width
+        return y
+
+    def standardised(self, y: Floats) -> Floats:
+        return (self.stretched(y) - self.centre) / self.width
+
+    def covering(self, y: Floats) -> Self:
+        """With its asinh, if it has one, continued as far as these values."""
+        if self.low == self.high:
+            return self
+        t = self.standardised(y)
+        return replace(self, low=min(self.low, float(t.min())), high=max(self.high, float(t.max())))
+
+    def with_bound(self, bound: Bound, ends: Floats) -> Self:
+        """`ends` are the outermost values, which the bound moves."""
+        return replace(self, bounds=(*self.bounds, bound)).covering(ends)
 
     def __call__(self, y: Floats) -> Floats:
         t = self.standardised(y)
