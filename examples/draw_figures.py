@@ -125,7 +125,7 @@ def report(rows: int, effort: str) -> bytes:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1060, "height": 600}, offline=True)
         page.set_content(html)
-        hidden = "section:not(#verdict, #features), .scroll, footer { display: none }"
+        hidden = "section:not(#verdict, #features), table, footer { display: none }"
         return page.screenshot(full_page=True, style=hidden)
 
 

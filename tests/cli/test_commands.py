@@ -68,14 +68,6 @@ def test_evaluate_scores_new_rows_beside_the_baselines(staff, model, run):
     assert "too narrow" in run("evaluate m.condflow new.csv").stdout
 
 
-def test_the_terminal_and_the_report_give_one_verdict_on_coverage(staff, model, run):
-    staff.assign(wage=staff["wage"] + 300).to_csv("new.csv", index=False)
-    verdict = json.loads(run("evaluate m.condflow new.csv --json").stdout)["verdict"][-1]
-    run("report m.condflow new.csv -o r.html")
-    assert verdict.startswith("Its 90% intervals held")
-    assert verdict in Path("r.html").read_text(encoding="utf-8")
-
-
 @pytest.mark.parametrize("role", ["time", "group"])
 def test_held_out_rows_are_the_latest_or_whole_groups(role, staff, model, run):
     staff.assign(month=staff["hired"].dt.strftime("%Y-%m")).to_csv("staff.csv", index=False)

@@ -3,13 +3,17 @@ import pytest
 
 from condflow.evaluation import Comparison, Estimate
 from condflow.evaluation.calibration import Event
-from condflow.evaluation.verdict import MODEL, against_baselines, on_intervals
+from condflow.evaluation.evidence import MODEL
+from condflow.evaluation.verdict import against_baselines, on_intervals
 
 
 @pytest.mark.parametrize(
     ("lead", "errors", "status", "words"),
     [
         (0.3, (1.0, 4.0), "good", "75% below 'line'"),
+        (0.3, (1.0, 1.0), "good", "(NLL) than the simple baseline, while its typical error"),
+        (0.3, (2.0, 1.0), "caution", "while its typical error (CRPS) is 100% above"),
+        (-0.3, (1.0, 2.0), "bad", "though this model's typical error (CRPS) is 50% below"),
         (0.1, (0.0, 0.0), "caution", "level with 'line'"),
         (-0.1, (3.0, 2.0), "caution", "50% above 'line'"),
         (-0.3, (5.0, 0.0), "bad", "over 10 times that of 'line'"),
@@ -18,10 +22,12 @@ from condflow.evaluation.verdict import MODEL, against_baselines, on_intervals
 def test_a_lead_counts_beyond_two_standard_errors(lead, errors, status, words):
     models = [(MODEL, errors[0]), ("line", errors[1])][:: 1 if lead > 0 else -1]
     scores = {name: {"crps": Estimate(error, 0.0)} for name, error in models}
-    gaps = [{"nll": Estimate(0.0, 0.0)}, {"nll": Estimate(abs(lead), 0.1)}]
+    behind = {"nll": Estimate(abs(lead), 0.1), "crps": Estimate(models[1][1] - models[0][1], 0.1)}
+    gaps = [dict.fromkeys(behind, Estimate(0.0, 0.0)), behind]
     finding = against_baselines(Comparison(scores, dict(zip(scores, gaps, strict=True)), 0.9, 100))
     assert finding.status == status
     assert words in finding.text
+    assert ("clearly better" in finding.text) == (lead * (errors[1] - errors[0]) > 0.5)
 
 
 def covered(hits, n, expected=0.9):
@@ -33,6 +39,7 @@ def covered(hits, n, expected=0.9):
     [
         (covered(8_800, 10_000), "good", "held 88% of the outcomes: about right"),
         (covered(83, 100), "good", "within chance of right"),
+        (covered(7, 10), "caution", "cannot prove it"),
         (covered(850, 1000), "caution", "too narrow"),
         (covered(700, 1000), "bad", "too narrow"),
         (covered(970, 1000), "caution", "wider than they need be"),

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from condflow import plots
 from condflow.evaluation import LinearBaseline
-from condflow.plots.canvas import number
+from condflow.evaluation.formatting import number
 
 
 def texts_of(ax):

@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 import condflow
 from condflow import simulators
 from condflow.evaluation import LinearBaseline, NoFeaturesBaseline
-from condflow.report import evidence, page, render_report
+from condflow.report import page, render_report
 
 
 @pytest.fixture
@@ -67,6 +67,34 @@ class TestVerdict:
         text = words(render_report(linear, X, y + 0.7 * (X["town"] == "c"), baselines={}))
         assert "One segment is off: where 'town' is c, predictions are too low" in text
 
+    def test_a_fault_in_a_feature_that_the_model_ignores_gets_a_panel(self):
+        rng = np.random.default_rng(0)
+        X = pd.DataFrame(rng.normal(size=(3000, 12))).add_prefix("x")
+        y = X.iloc[:, :11].sum(axis=1) + rng.normal(size=3000)
+        model = LinearBaseline().fit(X[1000:], y[1000:])
+        report = render_report(model, X[:1000], (y + 4 * (X["x11"] > 1.75))[:1000], baselines={})
+        assert "where 'x11' is" in words(report, "verdict")
+        assert "y by x11" in words(report, "features")
+        assert all(f" {name}: " in words(report, "averages") for name in X)
+
+    def test_predicted_and_observed_means_show_though_all_is_well(self, linear):
+        X, y = linear_table(500)
+        predicted = linear.predict(X)
+        shown = re.search(
+            r"rent fine (\S+) (\S+) ± (\S+)", words(render_report(linear, X, y, baselines={}))
+        )
+        expected = predicted.mean(), y.mean(), stats.sem(y - predicted)
+        assert list(map(float, shown.groups())) == pytest.approx(expected, rel=0.05)
+
+    def test_all_rows_of_a_joint_model_are_searched(self, monkeypatch):
+        monkeypatch.setattr(page, "MAX_JOINT_CELLS", 0)
+        monkeypatch.setattr(page, "MIN_JOINT_ROWS", 20)
+        rng = np.random.default_rng(0)
+        X, y = rng.normal(size=(6000, 1)), rng.normal(size=(6000, 2)) @ [[1, 0.95], [0, 0.31]]
+        model = LinearBaseline().fit(X[:500], y[:500])
+        y[5555] = 1.5, -1.5  # usual for each target alone
+        assert "features 5555 " in words(render_report(model, X, y, baselines={}), "surprises")
+
     def test_rows_without_weight_do_not_count(self, linear):
         X, y = linear_table(600)
         wrong = np.arange(600) % 2
@@ -104,20 +132,23 @@ class TestVerdict:
         report = render_report(model, X, y)
         assert "rules out the outcome of 1 of these rows" in words(report)
         assert "never saw, in 'town'" in words(report)
-        assert re.search(rf"exactly 0 [\d.]+% {np.mean(y == 0):.1%} fine", words(report))
-        assert "town 17 ruled out -4 " in words(report, "surprises")
+        assert re.search(rf"exactly 0 fine [\d.]+% {np.mean(y == 0):.1%}", words(report))
+        assert "features 17 ruled out -4 " in words(report, "surprises")
         assert "inf" not in words(report, "scores")
 
-    def test_a_large_table_is_sampled(self, linear, monkeypatch):
-        monkeypatch.setattr(evidence, "MAX_ROWS", 200)
-        report = render_report(linear, *linear_table(100_000), baselines={})
+    def test_a_large_table_is_sampled_but_searched_in_full(self, linear, monkeypatch):
+        monkeypatch.setattr(page, "MAX_ROWS", 200)
+        X, y = linear_table(100_000)
+        y[77_777] = 500
+        report = render_report(linear, X, y, baselines={})
+        assert "features 77777 under 1 in a billion 500 " in words(report, "surprises")
         assert "a random sample of 200 of the 100,000 rows" in words(report)
 
     def test_the_most_surprising_row_has_its_label_and_its_odds(self):
         X, y = simulators.Econ().sample(100, 0)
         X[40], y[40] = 0, stats.norm.isf(1e-6)
         report = render_report(simulators.Econ(), X, y, row_labels=range(2, 102), baselines={})
-        assert "interval x 42 1 in 1,000,000 " in words(report, "surprises")
+        assert "features 42 1 in 1,000,000 " in words(report, "surprises")
 
     def test_the_features_that_matter_are_found_in_a_wide_table(self):
         rng = np.random.default_rng(0)
@@ -161,7 +192,7 @@ def test_several_targets_of_mixed_kinds_along_a_date():
     model = LinearBaseline().fit(X, y)
     text = words(render_report(model, X[:30], y[:30].iloc[:, ::-1], baselines={}))
     assert "Target guests : whole numbers" in text
-    assert f"2024-01-01 to 2024-01-15 15 {model.predict(X[:15])[:, 1].mean():.3g}" in text
+    assert f"2024-01-01 to 2024-01-15 fine 15 {model.predict(X[:15])[:, 1].mean():.3g}" in text
 
 
 def test_bad_input_is_named(linear):

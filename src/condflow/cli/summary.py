@@ -1,5 +1,6 @@
 """A model and its scores in plain words, and as data for scripts. `info` shows both again."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,16 @@ from condflow.data.schema import Column, Schema
 from condflow.data.values import count, listing
 from condflow.estimators.base import DensityEstimator
 from condflow.estimators.loading import load
-from condflow.evaluation import compare_fitted
-from condflow.evaluation.calibration import forecasts_of
-from condflow.evaluation.verdict import MODEL, against_baselines, on_intervals
+from condflow.evaluation.breakdown import By, mean_figures, segment_cells, segment_figures
+from condflow.evaluation.evidence import Evidence
+from condflow.evaluation.verdict import HEADLINES, judge
 from condflow.io.dataset import Dataset
 from condflow.io.prediction_file import fit_record
 from condflow.progress import progress_bar
 
-LEGEND = "Lower NLL and CRPS are better; CRPS is a typical error, in the target's units."
+LEGEND = (
+    "NLL is the model's surprise; CRPS a typical error, in the target's units. Lower is better."
+)
 MOST_COLUMNS = 200  # of a wider table, only the first and last are listed
 
 
@@ -82,19 +85,29 @@ def describe_split(train: Dataset, test: Dataset) -> str:
     return f"Fitted on {count(len(train), 'row')} and scored on {rest} {len(test):,}"
 
 
-def score(model: Any, baselines: dict[str, Any], data: Dataset, heading: str) -> dict[str, Any]:
-    """The scores of fitted models on `data`, as numbers, as a table and in words."""
-    models = {MODEL: model} | baselines
+def score(
+    model: Any, baselines: dict[str, Any], data: Dataset, heading: str, by: Sequence[By] = ()
+) -> dict[str, Any]:
+    """The scores of fitted models on `data`, as numbers, as tables and in words."""
     with progress_bar("Scoring"):
-        result = compare_fitted(
-            models, data.X, data.y, sample_weight=data.weights, groups=data.groups
-        )
-        forecasts = forecasts_of(model.predict_dist(data.X), data.y.to_numpy())
-        weights = np.ones(len(data)) if data.weights is None else data.weights / data.weights.max()
-        tallies = {each.name: each.covered.tally(weights, data.groups) for each in forecasts}
-    findings = [against_baselines(result)] if baselines else []
-    verdict = [finding.text for finding in findings + on_intervals(tallies)]
-    return result.to_dict() | {"table": result.cells(), "verdict": verdict, "heading": heading}
+        evidence = Evidence.gather(model, data.X, data.y, data.weights, data.groups)
+        extra = None if data.extra is None else data.extra[evidence.positions]
+        breakdowns = {str(each): each.split(extra) for each in by}
+        result = evidence.compare(baselines)
+        verdict = judge(evidence, result, list(breakdowns.values()))
+    means = zip(evidence.forecasts, verdict.means, strict=True)
+    scores = result.to_dict() | {
+        "table": result.cells(),
+        "heading": heading,
+        "status": verdict.status,
+        "verdict": [finding.text for finding in verdict.findings],
+        "means": {forecast.name: mean_figures(own) for forecast, (own, _) in means},
+    }
+    if by:
+        scores["by"] = {
+            name: segment_figures(evidence, verdict.scan, each) for name, each in breakdowns.items()
+        }
+    return scores
 
 
 def show_scores(scores: dict[str, Any]) -> None:
@@ -102,6 +115,11 @@ def show_scores(scores: dict[str, Any]) -> None:
     show_table(scores["table"])
     say(LEGEND)
     say()
+    for name, segments in scores.get("by", {}).items():
+        show_table(segment_cells(name, segments))
+        say()
+    if "status" in scores:  # the files of earlier releases have none
+        say(f"{HEADLINES[scores['status']]}.")
     for sentence in scores["verdict"]:
         say(sentence)
 

@@ -1,20 +1,16 @@
 """Whether events, such as "inside the 90% interval", happen as often as a model predicts."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import betainc
+from scipy.special import betainc, ndtri, stdtr
 
-from condflow.distribution.distribution import Distribution
 from condflow.evaluation.estimates import estimate
-from condflow.evaluation.scores import inside
-from condflow.numerics.arrays import Floats
+from condflow.numerics.arrays import Floats, Index
 
 LEVEL = 0.9  # of the central intervals that are judged
 SIGNIFICANCE = 0.01
+MINOR_GAP = 0.01
 
 
 class Tally(NamedTuple):
@@ -28,6 +24,16 @@ class Tally(NamedTuple):
         """Whether the gap exceeds `margin`, and is significant after a Bonferroni correction."""
         return self.p_value * n_tests < SIGNIFICANCE and abs(self.observed - self.expected) > margin
 
+    def margin(self, absolute: float, relative: float) -> float:
+        """For a point mass: `absolute`, or less for a rare event, as a share of its probability.
+
+        What is rare is usually the outcome off the mass, such as a claim. A mass that is itself
+        rare matters less: a gap of under `MINOR_GAP` counts only if it is twofold.
+        """
+        margin = min(absolute, relative * min(self.expected, 1 - self.expected))
+        floor = min(MINOR_GAP, self.expected, self.observed) if self.expected < 0.5 else 0.0
+        return max(margin, floor)
+
 
 class Event(NamedTuple):
     """For each row, whether something happened, and the probability that the model gave it."""
@@ -35,61 +41,27 @@ class Event(NamedTuple):
     happened: Floats
     probability: Floats
 
-    def tally(self, weights: Floats, groups: NDArray[np.intp] | None) -> Tally:
+    def tally(self, weights: Floats, groups: Index | None) -> Tally:
         """A binomial test on the effective sample size, which weights and groups both reduce."""
         observed, expected = (float(np.clip(estimate(v, weights).mean, 0, 1)) for v in self)
         n = weights.sum() ** 2 / (weights @ weights)
-        if groups is not None:
-            misses = self.happened - self.probability
-            alone, grouped = estimate(misses, weights).se, estimate(misses, weights, groups).se
-            n = 1.0 if np.isnan(grouped) else n * (alone / grouped) ** 2 if grouped > alone else n
+        n /= design_effect(self.happened - self.probability, weights, groups)
         hits, share = (observed, expected) if observed > expected else (1 - observed, 1 - expected)
         tail = betainc(hits * n, (1 - hits) * n + 1, share) if hits else 1.0
-        return Tally(observed, expected, float(min(2 * tail, 1.0)))
+        return Tally(observed, expected, two_sided(tail, groups))
 
 
-@dataclass(frozen=True)
-class Forecast:
-    """One target: its outcomes and the model's summaries, with one entry for each row."""
-
-    dist: Distribution
-    y: Floats
-    lower: Floats
-    upper: Floats
-
-    @property
-    def name(self) -> str:
-        return self.dist.names[0]
-
-    @cached_property
-    def mean(self) -> Floats:
-        return self.dist.mean()
-
-    @cached_property
-    def median(self) -> Floats:
-        return self.dist.median()
-
-    def exactly(self, value: float) -> Event:
-        return Event((self.y == value).astype(float), self.dist.pmf(value))
-
-    def above(self, limit: Floats) -> Event:
-        return Event(1 - inside(self.y, np.array(-np.inf), limit), self.dist.sf(limit))
-
-    def below(self, limit: Floats) -> Event:
-        probability = (self.dist.cdf(limit) - self.dist.pmf(limit)).clip(min=0)
-        return Event(1 - inside(self.y, limit, np.array(np.inf)), probability)
-
-    @cached_property
-    def covered(self) -> Event:
-        """A mass on an end of the interval lifts the probability above the interval's level."""
-        return Event(*(1 - np.add(self.below(self.lower), self.above(self.upper))))
-
-    @cached_property
-    def above_median(self) -> Event:
-        return self.above(self.median)
+def design_effect(residuals: Floats, weights: Floats, groups: Index | None) -> float:
+    """The factor by which dependence within groups inflates the variance of a mean: at least 1."""
+    if groups is None:
+        return 1.0
+    alone, grouped = estimate(residuals, weights).se, estimate(residuals, weights, groups).se
+    return (grouped / alone) ** 2 if grouped > alone > 0 else 1.0
 
 
-def forecasts_of(dist: Distribution, y: Floats) -> list[Forecast]:
-    """One for each target. `y` has shape (n,) or (n, d)."""
-    pairs = ((dist.marginal(j), column) for j, column in enumerate(y.reshape(len(y), -1).T))
-    return [Forecast(marginal, column, *marginal.interval(LEVEL)) for marginal, column in pairs]
+def two_sided(tail: float, groups: Index | None) -> float:
+    """The p-value for one tail's probability. Few groups give a noisy variance, as in a t-test."""
+    if groups is not None:
+        freedom = len(np.unique(groups)) - 1
+        tail = stdtr(freedom, ndtri(max(tail, 1e-300))) if freedom else 1.0
+    return float(min(2 * tail, 1.0))

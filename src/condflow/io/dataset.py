@@ -30,6 +30,7 @@ class Dataset:
     groups: np.ndarray | None = None
     times: np.ndarray | None = None  # ascending
     roles: dict[str, str] = field(default_factory=dict)  # the weight, time and group columns
+    extra: pl.DataFrame | None = None  # columns to break the scores down by
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -10,20 +10,12 @@ from matplotlib.colors import PowerNorm
 
 from condflow.distribution.distribution import Distribution
 from condflow.estimators.base import predict_dist
+from condflow.evaluation.features import Feature, Features
+from condflow.evaluation.formatting import number, percent
 from condflow.numerics.arrays import Floats
-from condflow.plots.canvas import (
-    DOTS,
-    INK,
-    axes_for,
-    bands,
-    few_rows,
-    label,
-    legend,
-    number,
-    percent,
-)
+from condflow.plots.canvas import DOTS, INK, axes_for, bands, few_rows, label, legend
 from condflow.plots.extent import FAINT, Choice, Extent, Limits, one_target, outcomes_of
-from condflow.plots.features import Feature, Features
+from condflow.plots.feature_axis import label_axis, place
 
 LEVELS = (0.5, 0.8, 0.95)
 CELLS = 200
@@ -56,7 +48,7 @@ class Sweep:
 
     @property
     def positions(self) -> Floats:
-        return self.feature.place(self.shown, self.shown)
+        return place(self.feature, self.shown, self.shown)
 
     @property
     def edges(self) -> Floats:
@@ -82,11 +74,11 @@ class Sweep:
     def finish(self, ax: Axes, step: float, limits: Limits) -> None:
         if self.outcomes is not None:
             rows = few_rows(len(self.outcomes))
-            x = self.feature.place(self.feature.values[rows], self.shown)
+            x = place(self.feature, self.feature.values[rows], self.shown)
             if self.feature.levels:
                 x = x + np.random.default_rng(0).uniform(-JITTER, JITTER, len(x)) * HALF_BAR
             ax.scatter(x, self.outcomes[rows], label="observed", **DOTS)
-        self.feature.label_axis(ax, self.shown)
+        label_axis(self.feature, ax, self.shown)
         label(ax.yaxis, self.dist.names[0], step)
         ax.set(xlim=self.edges[[0, -1]], ylim=limits)
 

@@ -7,9 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, PercentFormatter
 
 from condflow.distribution.distribution import Distribution
+from condflow.evaluation.formatting import percent
 from condflow.evaluation.scores import Weights, read_targets
 from condflow.numerics.arrays import Floats
-from condflow.plots.canvas import GREY, axes_for, label, legend, literal, percent
+from condflow.plots.canvas import GREY, axes_for, label, legend, literal
 
 CHANCE: dict[str, Any] = {"color": GREY, "alpha": 0.2, "linewidth": 0, "label": "within chance"}
 IDEAL: dict[str, Any] = {"color": GREY, "linewidth": 1, "linestyle": "--"}

@@ -10,8 +10,9 @@ from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
 
 from condflow.distribution.distribution import Distribution
+from condflow.evaluation.formatting import number, percent
 from condflow.numerics.arrays import Floats
-from condflow.plots.canvas import GREY, axes_for, label, legend, literal, number, percent
+from condflow.plots.canvas import GREY, axes_for, label, legend, literal
 from condflow.plots.extent import FAINT, Choice, Extent, Limits, one_target, outcomes_of
 
 Labels = Sequence[object] | str | None

@@ -10,7 +10,8 @@ from scipy.ndimage import gaussian_filter
 
 from condflow.distribution.distribution import Distribution
 from condflow.numerics.arrays import Floats
-from condflow.plots.canvas import DOTS, axes_for, bands, few_rows, label, legend, percent
+from condflow.evaluation.formatting import percent
+from condflow.plots.canvas import DOTS, axes_for, bands, few_rows, label, legend
 from condflow.plots.extent import Extent, Limits, one_target, outcomes_of
 
 POINTS = 160  # along each axis

@@ -14,13 +14,14 @@ from matplotlib.layout_engine import TightLayoutEngine
 from matplotlib.rcsetup import cycler
 
 from condflow.distribution.distribution import Distribution
+from condflow.evaluation.segment_checks import Check
 from condflow.numerics.arrays import Floats
 from condflow.plots import contours, density
 from condflow.plots.canvas import ACCENT, GREY, label, legend, literal, tilt
-from condflow.report.segments import Check
 
 BLUE = "#2f74b5"
 HALF, THIRD = (5.0, 3.4), (3.5, 2.4)
+MAX_BOXES = 12
 STYLE: dict[str, Any] = {
     "axes.prop_cycle": cycler(color=[BLUE, ACCENT, "#2e8b62", "#8456b0"]),
     "axes.spines.top": False,
@@ -48,6 +49,8 @@ def chart(draw: Callable[..., Any], *args: Any, size: Any = HALF, **settings: An
 
 def boxes(checks: list[Check], draws: Floats, y: Floats, weights: Floats, ax: Axes) -> None:
     """For each segment, the pooled predictions beside the outcomes."""
+    largest = np.argsort([-len(check.segment.rows) for check in checks], kind="stable")
+    checks = [checks[k] for k in np.sort(largest[:MAX_BOXES])]
     sides = (("predicted", draws, BLUE, -0.16), ("observed", y[None], ACCENT, 0.16))
     for name, values, colour, shift in sides:
         low, first, median, third, high = np.transpose(
@@ -57,12 +60,12 @@ def boxes(checks: list[Check], draws: Floats, y: Floats, weights: Floats, ax: Ax
         ax.vlines(at, low, high, color=colour, linewidth=1.2)
         ax.bar(at, third - first, 0.26, first, color=colour, label=name)
         ax.plot(at, median, "o", color="white", markeredgecolor=colour, markersize=5)
-        ax.plot(at, [getattr(c, name) for c in checks], "_", color="black", markersize=9)
+        ax.plot(at, [getattr(c.means, name) for c in checks], "_", color="black", markersize=9)
     ax.use_sticky_edges = False
     ticks = [literal(check.segment.label, 26) for check in checks]
     ax.set_xticks(range(len(ticks)), ticks, **tilt(ticks))
     ax.set_xlabel(literal(checks[0].feature))
-    label(ax.yaxis, checks[0].target)
+    label(ax.yaxis, checks[0].forecast.name)
     legend(ax, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
 
 

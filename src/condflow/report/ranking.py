@@ -10,8 +10,8 @@ from scipy.stats import rankdata
 from condflow.distribution.distribution import Distribution
 from condflow.estimators.base import predict_dist
 from condflow.evaluation import Estimate, permutation_importance
-from condflow.report.evidence import Evidence
-from condflow.report.segments import segments_of
+from condflow.evaluation.evidence import Evidence
+from condflow.evaluation.segments import MAX_STRETCHES, segments_of
 
 MAX_SHUFFLED = 40
 PREDICTIONS, JOINT_PREDICTIONS = 20_000, 1200  # rows times features
@@ -78,7 +78,12 @@ def _candidates(evidence: Evidence) -> list[int]:
     summaries = [part for f in evidence.forecasts for part in (f.mean, f.upper - f.lower)]
     ranks = rankdata(summaries, axis=1) - (len(evidence) + 1) / 2
     explained = [
-        np.max(sum(ranks[:, rows].sum(axis=1) ** 2 / len(rows) for _, rows in segments_of(feature)))
+        np.max(
+            sum(
+                ranks[:, rows].sum(axis=1) ** 2 / len(rows)
+                for _, rows in segments_of(feature, MAX_STRETCHES)
+            )
+        )
         for feature in features
     ]
     return sorted(np.argsort(explained)[-MAX_SHUFFLED:].tolist())

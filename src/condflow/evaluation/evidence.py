@@ -1,4 +1,4 @@
-"""The rows that a report rests on, and what the model says about each."""
+"""The rows that a verdict rests on, and what the model says about each."""
 
 import warnings
 from collections.abc import Mapping
@@ -7,41 +7,41 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.model_selection import GroupKFold
 from sklearn.utils import _safe_indexing
 
-from condflow import evaluation
-from condflow.data.containers import as_table
 from condflow.data.observations import read_groups, read_observations
 from condflow.distribution.distribution import Distribution
 from condflow.distribution.pointwise import Rows
 from condflow.estimators.base import predict_dist
-from condflow.evaluation.calibration import LEVEL, Event, Forecast, Tally, forecasts_of
-from condflow.evaluation.comparison import METRICS, row_scores, tabulate
+from condflow.evaluation.calibration import LEVEL, Event, Tally
+from condflow.evaluation.comparison import METRICS, Comparison, row_scores, tabulate
+from condflow.evaluation.comparison import baselines as usual_baselines
 from condflow.evaluation.estimates import Estimate, estimate
-from condflow.evaluation.verdict import MODEL
-from condflow.numerics.arrays import Floats
-from condflow.plots.features import Features
+from condflow.evaluation.features import Features
+from condflow.evaluation.forecast import Forecast, forecasts_of
+from condflow.evaluation.means import Means, compare_means
+from condflow.numerics.arrays import Floats, Index
+from condflow.numerics.parallel import slices
 
-MAX_ROWS = 10_000
-MAX_JOINT_CELLS = 2000  # rows times targets: each row's marginals take thousands of points
-MIN_JOINT_ROWS = 300
+MODEL = "this model"
 MIN_BASELINE_ROWS = 20
 FOLDS = 5
-DRAWS = 100
+DRAWS, ROWS_AT_ONCE = 100, 5000
 
 
 @dataclass(frozen=True)
 class Evidence:
+    """A fitted model, and rows with a positive weight that it has not seen."""
+
     model: Any
     X: Any
     y: Floats  # (n,) or (n, d)
     weights: Floats
-    groups: NDArray[np.intp] | None
-    labels: np.ndarray
-    n_given: int  # rows with any weight, of which these may be a sample
+    groups: Index | None
+    positions: Index  # among the rows that were given
     dist: Distribution
 
     @classmethod
@@ -50,33 +50,26 @@ class Evidence:
         model: Any,
         X: Any,
         y: Any,
-        sample_weight: ArrayLike | None,
-        groups: ArrayLike | None,
-        row_labels: ArrayLike | None,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
-        X = as_table(X)
-        whole = predict_dist(model, X)
-        n, d = len(whole), whole.n_targets
-        observations = read_observations(y, n, sample_weight=sample_weight, names=whole.names)
-        if row_labels is None:
-            row_labels = X.index if hasattr(X, "iloc") else np.arange(n)
-        labels, codes = np.asarray(row_labels), read_groups(groups, n)
-        if labels.shape != (n,):
-            raise ValueError(
-                f"row_labels must name each of {n:,} rows; it has shape {labels.shape}."
-            )
-        counted = np.flatnonzero(observations.weights)
-        most = MAX_ROWS if d == 1 else max(MAX_JOINT_CELLS // d, MIN_JOINT_ROWS)
-        rows = np.sort(np.random.default_rng(0).permutation(counted)[:most])
-        return cls(
-            model,
-            _safe_indexing(X, rows),
-            observations.y[rows, 0] if d == 1 else observations.y[rows],
-            observations.weights[rows] / observations.weights[rows].max(),
-            None if codes is None else codes[rows],
-            labels[rows],
-            len(counted),
-            whole[rows],
+        dist = predict_dist(model, X)
+        n = len(dist)
+        read = read_observations(y, n, sample_weight=sample_weight, names=dist.names)
+        outcomes = read.y[:, 0] if dist.n_targets == 1 else read.y
+        weights = read.weights / read.weights.max()
+        whole = cls(model, X, outcomes, weights, read_groups(groups, n), np.arange(n), dist)
+        return whole if weights.all() else whole[np.flatnonzero(weights)]
+
+    def __getitem__(self, rows: Index) -> Self:
+        return type(self)(
+            self.model,
+            _safe_indexing(self.X, rows),
+            self.y[rows],
+            self.weights[rows],
+            self._groups(rows),
+            self.positions[rows],
+            self.dist[rows],
         )
 
     def __len__(self) -> int:
@@ -88,7 +81,7 @@ class Evidence:
 
     @cached_property
     def forecasts(self) -> list[Forecast]:
-        return forecasts_of(self.dist, self.y)
+        return forecasts_of(self.dist, self.y, getattr(self.estimator, "target_", None))
 
     @cached_property
     def estimator(self) -> Any:
@@ -99,36 +92,42 @@ class Evidence:
         return model
 
     @cached_property
-    def draws(self) -> Floats:
-        """Shape (DRAWS, n, d)."""
-        return self.dist.sample(DRAWS, random_state=0).reshape(DRAWS, len(self), -1)
-
-    @cached_property
     def log_density(self) -> Floats:
         return self.dist.logpdf(self.y)
 
     @cached_property
-    def usual_log_density(self) -> Floats:
-        """The log density of the model's own draws, for several targets: shape (DRAWS, n)."""
-        return self.dist.logpdf(self.draws)
+    def scores(self) -> Floats:
+        """Shape (metrics, n)."""
+        return row_scores(self.dist, self.y, LEVEL)
+
+    def usual_log_density(self, rows: Rows, n_draws: int = DRAWS) -> Floats:
+        """The log density of the model's own draws, for several targets: shape (n_draws, n)."""
+        dist = self.dist[rows]
+        return dist.logpdf(dist.sample(n_draws, random_state=int(self.positions[rows][0])))
 
     @cached_property
     def jointly_covered(self) -> Event:
         """Whether the outcome is in the highest-density region, by its rank among the draws."""
-        denser = (self.usual_log_density > self.log_density).sum(axis=0)
-        tied = (self.usual_log_density == self.log_density).sum(axis=0)
-        share = ((LEVEL * (DRAWS + 1) - denser) / (tied + 1)).clip(0, 1)
+        share = np.empty(len(self))
+        for rows in slices(len(self), ROWS_AT_ONCE):
+            usual, own = self.usual_log_density(rows), self.log_density[rows]
+            denser, tied = (usual > own).sum(axis=0), (usual == own).sum(axis=0)
+            share[rows] = ((LEVEL * (DRAWS + 1) - denser) / (tied + 1)).clip(0, 1)
         return Event(share, np.full(len(self), LEVEL))
 
+    def _groups(self, rows: Rows) -> Index | None:
+        return None if self.groups is None else self.groups[rows]
+
     def average(self, values: Floats, rows: Rows = slice(None)) -> Estimate:
-        groups = None if self.groups is None else self.groups[rows]
-        return estimate(values[rows], self.weights[rows], groups)
+        return estimate(values[rows], self.weights[rows], self._groups(rows))
 
     def tally(self, event: Event, rows: Rows = slice(None)) -> Tally:
-        groups = None if self.groups is None else self.groups[rows]
-        return Event(*(part[rows] for part in event)).tally(self.weights[rows], groups)
+        return Event(*(part[rows] for part in event)).tally(self.weights[rows], self._groups(rows))
 
-    def compare(self, baselines: Mapping[str, Any] | None) -> evaluation.Comparison:
+    def means(self, forecast: Forecast, rows: Rows = slice(None)) -> Means:
+        return compare_means(forecast, rows, self.weights[rows], self._groups(rows))
+
+    def compare(self, baselines: Mapping[str, Any] | None) -> Comparison:
         """Without fitted baselines, the usual two are cross-validated on these rows."""
         if baselines is None:
             rows = self._cross_validated()
@@ -139,7 +138,7 @@ class Evidence:
             }
         if MODEL in rows:
             raise ValueError(f"A baseline cannot be named {MODEL!r}.")
-        rows = {MODEL: row_scores(self.dist, self.y, LEVEL)} | rows
+        rows = {MODEL: self.scores} | rows
         # An outcome that every model rules out would make all their scores infinite alike.
         possible = np.any([np.isfinite(scores[0]) for scores in rows.values()], axis=0)
         weights = self.weights * possible if possible.any() else self.weights
@@ -150,7 +149,7 @@ class Evidence:
         possible = np.isfinite(self.log_density)
         if possible.sum() < MIN_BASELINE_ROWS or len(np.unique(units[possible])) < FOLDS:
             return {}
-        baselines = evaluation.baselines(getattr(self.estimator, "target_", "continuous"))
+        baselines = usual_baselines(getattr(self.estimator, "target_", "continuous"))
         X = self.features.table
         X = X if isinstance(X, np.ndarray) else X.to_native()
         rows = {name: np.empty((len(METRICS), len(self))) for name in baselines}

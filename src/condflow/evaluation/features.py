@@ -1,4 +1,4 @@
-"""A table's features as they are drawn, and rows that differ in only one of them."""
+"""A table's features as they are shown, and rows that differ in only one of them."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,16 +6,14 @@ from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from matplotlib import dates
-from matplotlib.axes import Axes
 
 from condflow.data.arrays import record_array
 from condflow.data.columns import open_table
 from condflow.data.containers import as_table
 from condflow.data.schema import UNSEEN, Column, Schema
 from condflow.data.values import listing, locate
+from condflow.evaluation.formatting import number
 from condflow.numerics.arrays import Floats
-from condflow.plots.canvas import label, literal, number, tilt
 
 NEW = "(new category)"  # a model treats all unseen categories as one
 MAX_CATEGORIES = 20
@@ -78,23 +76,6 @@ class Feature:
             even -= (even - self.values[self.typical_row]) % 7
             even = even[even >= distinct[0]]
         return rows[np.unique(np.searchsorted(distinct, even - 1e-9 * np.ptp(distinct)))]
-
-    def place(self, values: Floats, shown: Floats) -> Floats:
-        """Positions on an axis. Categories stand at 0, 1, ... in the order of `shown`."""
-        if self.levels:
-            return np.where(np.isin(values, shown), np.searchsorted(shown, values), np.nan)
-        return values + (dates.date2num(np.datetime64(0, "D")) if self.kind == "date" else 0)
-
-    def label_axis(self, ax: Axes, shown: Floats) -> None:
-        ax.set_xlabel(literal(self.name))
-        if self.levels:
-            names = [literal(self.text(value), 20) for value in shown]
-            ax.set_xticks(range(len(names)), names, **tilt(names))
-        elif self.kind == "date":
-            ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=8))
-            ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
-        else:
-            label(ax.xaxis, self.name, step=float((shown % 1 == 0).all()))
 
 
 @dataclass(frozen=True)
