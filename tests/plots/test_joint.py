@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from condflow import plots
+from condflow import Distribution, plots, simulators
+from condflow.densities.gaussian_mixture import gaussian_mixture
 from condflow.evaluation import LinearBaseline
 
 RADIUS = np.sqrt(stats.chi2(2).ppf(0.8))
@@ -15,6 +16,30 @@ def test_contours_of_a_gaussian_are_its_ellipses(ax, gaussians):
     np.testing.assert_allclose(np.hypot(north - 10, east / 3), RADIUS, rtol=0.01)
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("east", "north")
     assert ax.collections[1].get_offsets().tolist() == [[1, 10.5]]
+
+
+def test_no_region_is_cut_off_by_the_frame(ax):
+    moons = simulators.RotatingMoons()
+    plots.contours(moons.predict_dist(moons.sample(1, 0)[0]), levels=[0.999], ax=ax)
+    outline = ax.collections[0].get_paths()[0].vertices
+    low, high = np.transpose([ax.get_xlim(), ax.get_ylim()])
+    assert ((low < outline) & (outline < high)).all()
+
+
+def test_nor_is_a_far_island(ax):
+    means = np.array([[[0.0, 0.0]], [[40.0, 0.0]]])
+    density = gaussian_mixture(
+        np.log([[0.99], [0.01]]), means, np.array([[[1.0, 1.0]], [[0.1, 0.1]]])
+    )
+    plots.contours(Distribution.of(density, ["a", "b"]), ax=ax)
+    assert 40 < ax.collections[0].get_paths()[0].vertices[:, 0].max() < ax.get_xlim()[1]
+
+
+def test_nor_is_a_region_of_cells(ax, gaussians):
+    plots.contours(gaussians([[0, 5, 9]], [1.0, 7.0, 2.0]), levels=[0.995], ax=ax)
+    outside = ax.collections[0].get_array().mask
+    assert outside[[0, -1]].all()
+    assert outside[:, [0, -1]].all()
 
 
 def test_two_of_three_targets(ax, gaussians):

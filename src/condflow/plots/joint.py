@@ -1,6 +1,7 @@
 """The joint distribution of two targets."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,15 @@ from matplotlib.colors import BoundaryNorm, ListedColormap
 from scipy.ndimage import gaussian_filter
 
 from condflow.distribution.distribution import Distribution
-from condflow.numerics.arrays import Floats
 from condflow.evaluation.formatting import percent
+from condflow.numerics.arrays import Floats
 from condflow.plots.canvas import DOTS, axes_for, bands, few_rows, label, legend
 from condflow.plots.extent import Extent, Limits, one_target, outcomes_of
 
 POINTS = 160  # along each axis
 FEW_POINTS = 10
 DRAWS, CELLS = 40_000, 60
+WIDENING, MAX_WIDENINGS = 0.15, 12
 
 
 def contours(
@@ -48,23 +50,40 @@ def contours(
     points = np.zeros((0, 2)) if y is None else outcomes_of(dist, y)[:, pair]
     reach = [np.ravel(margin.interval((1 + widest_first[0]) / 2)) for margin in margins]
     few = len(points) <= FEW_POINTS  # only then must the limits hold every point
-    across, up = map(
-        Extent.of, margins, limits or (None, None), np.c_[reach, points.T] if few else reach
-    )
+    also = np.c_[reach, points.T] if few else np.array(reach)
+    across, up = map(Extent.of, margins, limits or (None, None), also)
 
     ax = axes_for(ax)
     if dist.n_targets == 2 and not any(e.step or len(e.atoms) for e in (across, up)):
-        grid = np.stack(np.meshgrid(across.edges(POINTS), up.edges(POINTS)), axis=-1)
-        logpdf = dist.logpdf(grid[..., None, pair])[..., 0].clip(min=-1e6)
         floors = dist[np.zeros(len(colours), dtype=int)].hdr(widest_first).log_density
+
+        def on_grid(across: Extent, up: Extent) -> tuple[Floats, Floats]:
+            grid = np.stack(np.meshgrid(across.edges(POINTS), up.edges(POINTS)), axis=-1)
+            return grid, dist.logpdf(grid[..., None, pair])[..., 0].clip(min=-1e6)
+
+        if limits is None:  # the draws find the region's islands, however far away
+            draws = dist.sample(DRAWS // 10, random_state=0)
+            held = draws[dist.logpdf(draws) >= floors[0]][:, pair]
+            across, up = map(Extent.of, margins, (None, None), np.c_[also, held.T])
+        grid, logpdf = on_grid(across, up)
+        for _ in range(0 if limits else MAX_WIDENINGS):
+            if (wider := _widened((across, up), floors[0] <= logpdf.T)) is None:
+                break
+            across, up = wider
+            grid, logpdf = on_grid(across, up)
         for floor, colour in zip(floors, colours, strict=True):
             ax.contourf(*np.moveaxis(grid, -1, 0), logpdf, [floor, np.inf], colors=[colour])
     else:
         draws = dist.sample(DRAWS, random_state=0)[:, 0, pair]
-        edges = [e.edges(CELLS // 3 if len(e.atoms) else CELLS) for e in (across, up)]
+        edges, above = _mass_above(draws, (across, up))
+        for _ in range(0 if limits else MAX_WIDENINGS):
+            if (wider := _widened((across, up), above < widest_first[0], draws)) is None:
+                break
+            across, up = wider
+            edges, above = _mass_above(draws, wider)
         norm = BoundaryNorm([0, *widest_first[::-1]], len(colours))
-        above = np.ma.masked_greater_equal(_mass_above(draws, edges, (across, up)), widest_first[0])
-        ax.pcolormesh(*edges, above.T, cmap=ListedColormap(colours[::-1]), norm=norm)
+        shown = np.ma.masked_greater_equal(above, widest_first[0])
+        ax.pcolormesh(*edges, shown.T, cmap=ListedColormap(colours[::-1]), norm=norm)
     for level, colour in zip(widest_first, colours, strict=True):
         ax.fill([], [], color=colour, label=percent(level))
     if len(points):
@@ -77,11 +96,30 @@ def contours(
     return ax
 
 
-def _mass_above(draws: Floats, edges: list[Floats], extents: tuple[Extent, Extent]) -> Floats:
-    """For each cell, the probability of all the likelier ones."""
+def _widened(
+    extents: tuple[Extent, Extent], region: np.ndarray, draws: Floats | None = None
+) -> tuple[Extent, Extent] | None:
+    """Wider on each side where the region's cells touch the frame, or None if they nowhere do.
+
+    A side beyond which no draw lies is a bound of the target, and stays.
+    """
+    wider = []
+    for axis, extent in enumerate(extents):
+        touches = np.array([region.take(end, axis).any() for end in (0, -1)])
+        if draws is not None:
+            touches &= [draws[:, axis].min() < extent.low, draws[:, axis].max() > extent.high]
+        low, high = WIDENING * (extent.high - extent.low) * touches
+        wider.append(replace(extent, low=extent.low - low, high=extent.high + high))
+    same = [each.limits for each in wider] == [each.limits for each in extents]
+    return None if same else (wider[0], wider[1])
+
+
+def _mass_above(draws: Floats, extents: tuple[Extent, Extent]) -> tuple[list[Floats], Floats]:
+    """The cells' edges, and for each cell the probability of all the likelier ones."""
+    edges = [extent.edges(CELLS // 3 if len(extent.atoms) else CELLS) for extent in extents]
     blur = [0 if extent.step or len(extent.atoms) else 1 for extent in extents]
     shares = gaussian_filter(np.histogramdd(draws, edges)[0] / len(draws), blur)
     order = np.argsort(-shares, axis=None, kind="stable")
     likelier = np.empty(shares.size)
     likelier[order] = np.cumsum(shares.flat[order]) - shares.flat[order]
-    return np.where(shares > 0, likelier.reshape(shares.shape), 1.0)
+    return edges, np.where(shares > 0, likelier.reshape(shares.shape), 1.0)
