@@ -45,6 +45,7 @@ Weight = Annotated[str | None, option("COL", "How much each row counts. Default:
 Json = Annotated[bool, option(None, "Give the result as JSON.", "--json")]
 Seed = Annotated[int, option("N", "The same seed gives the same result.", min=0, max=2**32 - 1)]
 INTERRUPTED, BROKEN_PIPE = 130, 141  # the exit statuses that shells give these signals
+FAILED_CHECK = 3  # 1 is an error, and 2 a wrong option
 KINDS = ", ".join(ESTIMATORS)
 
 
@@ -210,14 +211,34 @@ def sample(
     predicting.stream(work, model, file, output, keep, as_json, reading.parsed(), draws)
 
 
-@command("evaluate wages.condflow next_year.csv", "evaluate wages.condflow next_year.csv --json")
+@command(
+    "evaluate wages.condflow next_year.csv",
+    "evaluate wages.condflow next_year.csv --by city --by hired:month --json",
+    "evaluate wages.condflow last_week.csv --fail-on bad",
+)
 def evaluate(
-    model: Model, file: File, weight: Weight = None, as_json: Json = False, *, reading: Reading
+    model: Model,
+    file: File,
+    weight: Weight = None,
+    by: Annotated[
+        Names,
+        option("COL,...", "Figures by segment. For dates: COL:year, quarter, month, week or day."),
+    ] = None,
+    fail_on: Annotated[
+        Literal["caution", "bad"] | None,
+        option(None, f"Exit with status {FAILED_CHECK} if the verdict is this or worse."),
+    ] = None,
+    as_json: Json = False,
+    *,
+    reading: Reading,
 ) -> None:
     """Score a model on known targets, beside simple baselines."""
     from condflow.cli import judging
 
-    judging.evaluate(model, file, weight, as_json, reading.parsed())
+    status = judging.evaluate(model, file, weight, by or [], as_json, reading.parsed())
+    if fail_on and status in (fail_on, "bad"):
+        note(f"The verdict is {status!r}, so the exit status is {FAILED_CHECK}.")
+        raise typer.Exit(FAILED_CHECK)
 
 
 @command(

@@ -1,5 +1,6 @@
 """`evaluate` and `report`. A model is only ever judged on rows that it has not seen."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from sklearn.base import clone
 from condflow.cli import summary
 from condflow.cli.terminal import note, show_json
 from condflow.data.values import count
+from condflow.evaluation.breakdown import By
 from condflow.evaluation.holdout import fit_baselines, fit_on, hold_out
 from condflow.io.dataset import Dataset
 from condflow.io.options import ReadOptions
@@ -19,11 +21,11 @@ DEFAULT_HOLDOUT = 0.2  # for a model that was fitted with --holdout 0
 
 
 def _unseen_by(
-    path: Path, file: Path, weight: str | None, reading: ReadOptions
+    path: Path, file: Path, weight: str | None, reading: ReadOptions, extra: Sequence[str] = ()
 ) -> tuple[Any, dict[str, Any], Dataset, str]:
     """The model, its baselines, rows that they have not seen, and what these rows are."""
     model = summary.load_model(path)
-    data, record = read_known(model, file, reading, weight), fit_record(model)
+    data, record = read_known(model, file, reading, weight, extra), fit_record(model)
     if not record:
         note("The model was fitted in Python, so its file holds no baselines.")
     if record.get("fingerprint") != data.fingerprint(model.schema_):
@@ -43,11 +45,15 @@ def _unseen_by(
 
 
 def evaluate(
-    path: Path, file: Path, weight: str | None, as_json: bool, reading: ReadOptions
-) -> None:
-    model, baselines, data, heading = _unseen_by(path, file, weight, reading)
-    scores = summary.score(model, baselines, data, heading)
+    path: Path, file: Path, weight: str | None, by: list[str], as_json: bool, reading: ReadOptions
+) -> str:
+    """Shows the scores, and returns the verdict's status."""
+    wanted = [By.parse(part) for text in by for part in text.split(",") if part.strip()]
+    columns = list(dict.fromkeys(each.column for each in wanted))
+    model, baselines, data, heading = _unseen_by(path, file, weight, reading, columns)
+    scores = summary.score(model, baselines, data, heading, wanted)
     show_json(summary.for_scripts(scores)) if as_json else summary.show_scores(scores)
+    return scores["status"]
 
 
 def report(

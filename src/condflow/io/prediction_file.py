@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from condflow.data.schema import Schema
@@ -14,7 +15,7 @@ from condflow.data.values import Matcher, count, listing
 from condflow.io.dataset import Dataset, assemble, find_columns, is_large, read_all
 from condflow.io.options import ReadOptions
 from condflow.io.raw import Batch, Source
-from condflow.io.reader import Reader
+from condflow.io.reader import Reader, kind_of
 from condflow.io.sources import open_source
 
 MIN_EMPTY_ROWS = 10  # a column that is empty in a smaller batch is not worth a remark
@@ -72,7 +73,7 @@ def _empty_in_fitting(model: Any) -> set[str]:
     """By the schema, or by the record of a stored model whose schema does not say."""
     record = fit_record(model)
     noted = {c["name"] for c in record.get("columns", ()) if c.get("missing") == record["rows"]}
-    return noted | {c.name for c in model.schema_.columns if getattr(c, "empty", False)}
+    return noted | {c.name for c in model.schema_.columns if c.empty}
 
 
 @contextmanager
@@ -107,11 +108,14 @@ def open_features(
             )
 
 
-def read_known(model: Any, path: Path, options: ReadOptions, weight: str | None) -> Dataset:
-    """Rows with their targets, and with those of the fit's other roles that the file has."""
+def read_known(
+    model: Any, path: Path, options: ReadOptions, weight: str | None, extra: Sequence[str] = ()
+) -> Dataset:
+    """Rows with their targets, the fit's other roles that the file has, and the `extra` columns."""
     with open_features(model, path, options, model.target_names_) as features:
         source, names = features.reader.source, model.target_names_
         targets = dict(zip(names, find_columns(names, source), strict=True))
+        more = dict(zip(extra, find_columns(extra, source), strict=True))
         roles = {"weight": find_columns([weight], source)[0]} if weight else {}
         for role, name in fit_record(model).get("roles", {}).items():
             if (index := Matcher(source.columns)(name)) >= 0:
@@ -120,9 +124,17 @@ def read_known(model: Any, path: Path, options: ReadOptions, weight: str | None)
                 options.remark(
                     f"The {role} column {name!r} is absent, so the scores do without it."
                 )
-        wanted = [*features.columns, *targets.values(), *roles.values()]
+        wanted = [*features.columns, *targets.values(), *roles.values(), *more.values()]
         sampled = is_large(source, wanted) or source.n_rows == fit_record(model).get("sampled", 0)
         if sampled:
             options.remark(f"The file has {source.n_rows:,} rows, so a sample of them is scored.")
         cells = read_all(features.reader, wanted, list(targets.values()), sampled)
-        return assemble(features.reader, cells, features.read(cells), targets, roles)
+        data = assemble(features.reader, cells, features.read(cells), targets, roles)
+        if not more:
+            return data
+        kinds = {at: features.kinds.get(at) or kind_of(cells[at]) for at in more.values()}
+        zones = {at: column.zone for at, column in features.fitted.items()}
+        columns = features.reader.read(cells, kinds, zones)
+        table = pl.DataFrame([columns[at].alias(name) for name, at in more.items()])
+        order = np.searchsorted(cells[wanted[0]].rows, data.rows)  # `data` may be sorted by time
+        return replace(data, extra=table[order])
