@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from condflow import Distribution, plots, simulators
+from condflow import Distribution, plots
 from condflow.densities.gaussian_mixture import gaussian_mixture
 from condflow.evaluation import LinearBaseline
 
@@ -18,12 +18,11 @@ def test_contours_of_a_gaussian_are_its_ellipses(ax, gaussians):
     assert ax.collections[1].get_offsets().tolist() == [[1, 10.5]]
 
 
-def test_no_region_is_cut_off_by_the_frame(ax):
-    moons = simulators.RotatingMoons()
-    plots.contours(moons.predict_dist(moons.sample(1, 0)[0]), levels=[0.999], ax=ax)
+def test_no_region_is_cut_off_by_the_frame(ax, gaussians):
+    plots.contours(gaussians([[0, 5]], [1.0, 7.0]), levels=[0.995], ax=ax)
     outline = ax.collections[0].get_paths()[0].vertices
     low, high = np.transpose([ax.get_xlim(), ax.get_ylim()])
-    assert ((low < outline) & (outline < high)).all()
+    assert ((low + 1e-6 < outline) & (outline < high - 1e-6)).all()
 
 
 def test_nor_is_a_far_island(ax):
