@@ -10,7 +10,8 @@ from condflow.numerics.arrays import Floats, logsumexp
 
 LOG_TEMPERATURES = np.array([-0.3, -0.2, -0.12, -0.06, 0.0, 0.06, 0.12, 0.2, 0.3, 0.45, 0.7])
 COOLINGS = np.linspace(0.0, 0.3, 16)  # what a mixture may take off its parts' log temperatures
-CHANCE, MAX_OFFSET = 2.0, 6.0  # standard errors of a target's offset, and the most log variance
+CHANCE, MAX_OFFSET = 3.0, 10.0  # standard errors of a target's offset, and the most log variance
+TYPICAL_RANGE = (-0.12, 0.45)  # of the log temperature that offsets count from: within the grid
 AVERAGED_AWAY = 0.65  # the share of a log temperature that very many members would not need
 
 
@@ -29,8 +30,9 @@ def target_offsets(variances: Floats, n_rows: int) -> Floats:
     overfit, and no one temperature suits both.
     """
     offsets = np.nan_to_num(np.log(variances).clip(-MAX_OFFSET, MAX_OFFSET) / 2)
-    offsets -= np.median(offsets)
-    return np.sign(offsets) * np.maximum(np.abs(offsets) - CHANCE / np.sqrt(2 * n_rows), 0.0)
+    offsets -= np.clip(np.median(offsets), *TYPICAL_RANGE)
+    # An offset that counts is taken whole: any rest would pull on the common temperature.
+    return np.where(np.abs(offsets) > CHANCE / np.sqrt(2 * n_rows), offsets, 0.0)
 
 
 def best_cooling(parts: list[tuple[Floats, float]], weights: Floats, row_weights: Floats) -> float:
