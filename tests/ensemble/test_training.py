@@ -99,10 +99,9 @@ def test_the_validation_set_is_the_one_used():
     def epochs(y_val):
         model = network(**SMALL).fit(X, Y, X_val=X[:100], y_val=y_val)
         chosen = max(model.recipes_, key=lambda outcome: outcome.weight)
-        log_unit = np.log(model.target_space_.axes[0].unit)
-        assert -model.score(X[:100], y_val) == pytest.approx(
-            chosen.validation_nll + log_unit, abs=1e-3
-        )
+        latent = (y_val - Y.mean()) / Y.std()  # as in training, before calibration shifts the axis
+        scores = model.ensemble_.density(X[:100]).logpdf(latent[None])
+        assert -scores.mean() == pytest.approx(chosen.validation_nll, abs=1e-3)
         return chosen.epochs
 
     assert 10 * epochs(-Y[:100]) < epochs(Y[:100])

@@ -254,3 +254,17 @@ def test_a_settled_kind_keeps_a_search_comparable():
     fixed = cross_val_score(LinearBaseline(target=Target.settle(y)), X, y, cv=3)
     assert guessed[-1] == -np.inf
     assert np.isfinite(fixed).all()
+
+
+def test_a_long_tail_that_ends_just_short_of_100_is_no_percentage():
+    long, percent = np.exp(1.5 * normal), 100 * chance
+    assert [b.at for b in space_of(99.9 * long / long.max()).axes[0].warp.bounds] == [0]
+    assert len(space_of(percent).axes[0].warp.bounds) == 2
+
+
+def test_outliers_count_toward_the_kind():
+    counts = SAMPLES["counts"][0]
+    assert Target.settle(np.r_[counts, -999]).lower is None
+    assert Target.settle(np.r_[1000 + normal, np.zeros(8)]).masses == (0,)
+    with pytest.raises(ValueError, match=r"below its lower bound 0\.0 in row 2000"):
+        Target.settle(np.r_[counts, -999], Target(lower=0))

@@ -30,8 +30,8 @@ def unaggregated(columns: Floats, observations: Observations) -> tuple[Floats, O
     if not (distinct or (whole and not by_class)) or not equal_by_chance(columns[counted], ends):
         return columns, observations
 
-    # Shares have lost their total, but the rarest combination occurred at least once.
-    counts = weights if whole else np.rint(weights / weights[counted].min())
+    # Shares have lost their total, so they count as those of very many observations.
+    counts = weights if whole else np.where(counted, np.inf, 0.0)
     most = np.maximum(np.ceil(ROWS * weights / weights.sum()), MIN_COPIES)
     copies = np.minimum(counts, most).astype(np.intp)
     rows = np.random.default_rng(0).permutation(np.repeat(np.arange(len(weights)), copies))

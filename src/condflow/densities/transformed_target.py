@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from copy import copy
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -29,7 +28,7 @@ def in_target_units(latent: Density, axes: tuple[Axis, ...]) -> Density:
 
 def _transformed(latent: Univariate, axis: Axis) -> Univariate:
     if outliers := axis.outliers:
-        smooth = replace(axis, grid=None)
+        smooth = axis.without_grid
         lower, upper = smooth.finite_cell(outliers.values)
         scales = outliers.deviations * np.exp(smooth.log_slope(outliers.values))
         scales = np.where(lower < upper, (upper - lower) / 10, scales)  # one on a mass stays there
@@ -151,6 +150,7 @@ class TransformedTarget(_IncreasingTransform):
     def __init__(self, latent: Univariate, axis: Axis) -> None:
         self.latent, self.axis = latent, axis
         self._to_latent, self._to_target = axis.above, axis.value
+        self._at_nodes: Callable[[Floats], Floats] = axis.value
         if axis.grid is None:
             self.atoms = tuple(axis.masses.tolist())
         else:
@@ -158,7 +158,12 @@ class TransformedTarget(_IncreasingTransform):
 
     def single_precision(self) -> Self:
         """A grid stays in double precision, so that a sum over a few cells is exact."""
-        return self if self.step else super().single_precision()
+        if self.step:
+            return self
+        single = super().single_precision()
+        if self.axis.calibration:
+            single._at_nodes = self.axis.quick_value
+        return single
 
     def snap(self, y: Floats) -> Floats:
         return y if self.axis.grid is None else self.axis.grid.nearest(y)
@@ -179,7 +184,7 @@ class TransformedTarget(_IncreasingTransform):
         return heavy & np.isinf(self.axis.support)[:, None]
 
     def _unrounded(self, latent: Univariate) -> Univariate:
-        return TransformedTarget(latent, replace(self.axis, grid=None))
+        return TransformedTarget(latent, self.axis.without_grid)
 
     @cached
     def _on_a_fine_grid(self) -> np.ndarray:
@@ -203,7 +208,7 @@ class TransformedTarget(_IncreasingTransform):
         axis, n = self.axis, len(self)
         low, high, *inner = axis.above(limits_and_breaks(lower, upper, breaks, n))
         kinks = np.array([*inner, *np.outer(axis.mass_edges, np.ones(n))])
-        return self.latent.expect(lambda u, rows: f(axis.value(u), rows), low, high, kinks)
+        return self.latent.expect(lambda u, rows: f(self._at_nodes(u), rows), low, high, kinks)
 
 
 class JointTransformedTarget(_SharedTransform, Joint):

@@ -15,6 +15,7 @@ import numpy as np
 from condflow.data.examples import Examples
 from condflow.data.subsampling import subsample
 from condflow.distribution.density import Density
+from condflow.ensemble.balance import balanced, mean_excess
 from condflow.ensemble.conditional_tail import ConditionalTail
 from condflow.ensemble.marginal import Marginal
 from condflow.numerics.arrays import Floats, Index
@@ -26,7 +27,6 @@ KNOT_RATIO = 3.0  # of the rows beyond one knot to those beyond the next
 MIN_SPACING, WIDE_GAP = 0.05, 0.5  # between knots, and between values that both get one
 COMMON_SHARE = 0.05  # of the rows, from which a value of a grid gets knots of its own
 CHANCE = 1.0  # standard errors by which the average prediction may differ from the data
-MEAN_TOLERANCE = 0.015  # in standard deviations of the target
 EMPTY, NEGLIGIBLE = 0.2, 1e-6  # the fewest rows expected between two knots, and beyond them all
 JOINT_ROWS, JOINT_DRAWS = 2000, 25  # for each row
 
@@ -47,8 +47,8 @@ def calibrate(
 
 def _shifted(axis: Axis, marginal: Marginal) -> Axis:
     """A linear axis needs no more than the right mean, and its queries are quicker without more."""
-    error = marginal.shares @ (marginal.predicted.mean() - marginal.lower)
-    excess = np.sign(error) * max(abs(error) - MEAN_TOLERANCE, 0.0) if np.isfinite(error) else 0.0
+    mean = float(marginal.shares @ marginal.predicted.mean())
+    excess = mean_excess(mean, marginal.lower, marginal.shares)
     return replace(axis, offsets=axis.offsets + excess)
 
 
@@ -78,9 +78,17 @@ def _calibrate_axis(axis: Axis, marginal: Marginal, sampled: bool) -> Axis:
         axis, far, far_wanted = tail.continued(axis, knots[end], expected[end], wanted[end])
         place = 0 if tail.side < 0 else len(knots)
         knots, wanted = np.insert(knots, place, far), np.insert(wanted, place, far_wanted)
-        indices[end] = 1 / tail.pareto.shape
-    spline = _spline(knots, marginal.quantiles(wanted, knots), np.isfinite(indices))
-    return replace(axis, calibration=spline, tail_indices=(indices[0], indices[1]))
+        indices[end] = 1 / float(tail.pareto.shape)
+    table = marginal.tabulated(wanted, knots)
+
+    def calibrated(cdf: Floats) -> Axis:
+        spline = _spline(knots, table.quantiles(cdf), np.isfinite(indices))
+        return replace(axis, calibration=spline, tail_indices=(indices[0], indices[1]))
+
+    # The rows' mean is no guide if some are censored or unseen, or if it has no variance.
+    if marginal.exact.all() and not sampled and min(indices) > 2:
+        wanted = balanced(axis, marginal, knots, wanted, lambda cdf: table.mean(calibrated(cdf)))
+    return calibrated(wanted)
 
 
 def _knots(edges: Floats, marginal: Marginal) -> Floats:

@@ -44,7 +44,7 @@ class ConditionalTail:
         ordinary = marginal.exact & ~marginal.on_mass
         if axis.is_bounded(side) or not ordinary.any():
             return None
-        smooth = replace(axis, grid=None)
+        smooth = axis.without_grid
         near, far = np.sort(side * np.stack([marginal.lower, marginal.upper]), axis=0)
         hidden = np.isinf(far) & ~marginal.exact
         first = np.max(side * axis.mass_edges, initial=-np.inf)
@@ -103,7 +103,7 @@ class ConditionalTail:
         chosen = chosen[survival[chosen] > SMALLEST]
         if len(chosen):
             axis = replace(axis, warp=axis.warp.covering(side * values[chosen]))
-        knots = replace(axis, grid=None).above(side * values[chosen])
+        knots = axis.without_grid.above(side * values[chosen])
         return axis, knots, _beyond(survival[chosen], side)
 
 

@@ -4,14 +4,16 @@ Every value owns an interval of that axis, and its probability is that of the in
 value owns a point, a value on a grid its cell, a mass a gap, and a mass on a bound all beyond it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from condflow.numerics.arrays import Floats
-from condflow.persistence.registry import stored
+from condflow.numerics.lookup import LookupTable
+from condflow.persistence.registry import DropsCaches, stored
 from condflow.targets.outliers import Outliers
 from condflow.targets.warps import MonotoneSpline, Warp
 
@@ -50,7 +52,7 @@ class Grid:
 
 @stored("Axis")
 @dataclass(frozen=True)
-class Axis:
+class Axis(DropsCaches):
     """latent = calibration(warp(y) / scale + offset), where the offset jumps at each mass.
 
     A mass on a bound has an infinite jump. A bound without a mass is part of the warp.
@@ -100,6 +102,15 @@ class Axis:
         ends = np.concatenate([self.below(self.masses), self.above(self.masses)])
         return np.unique(ends[np.isfinite(ends)])
 
+    @cached_property
+    def without_grid(self) -> "Axis":
+        return replace(self, grid=None)
+
+    @cached_property
+    def quick_value(self) -> LookupTable:
+        """`value` to about six digits, for the millions of nodes of a quadrature."""
+        return LookupTable(self.value)
+
     def below(self, y: Floats) -> Floats:
         """The latent point under which lie exactly the values < y."""
         if self.grid is not None:
@@ -134,7 +145,7 @@ class Axis:
             latent = self.calibration.inverse(latent)
         if self.is_continuous:
             y = self.warp.inverse((latent - self.offsets[0]) * self.scale)
-            return y.clip(*self.bounds) if self.warp.bounds else y
+            return self._within_bounds(y, latent) if self.warp.bounds else y
         tops = self._uncalibrated(self.masses, "right")
         passed = np.searchsorted(tops + _ROOT_ERROR, latent).clip(max=len(tops))
         with np.errstate(invalid="ignore"):
@@ -144,7 +155,12 @@ class Axis:
         y = np.fmax(np.fmin(self.warp.inverse(smooth * self.scale), ends[passed + 1]), ends[passed])
         if self.grid is not None:
             y = self.grid.value(np.ceil((y - self.grid.origin) / self.grid.step - 0.5)) + 0.0
+        y = self._within_bounds(y, latent) if self.warp.bounds else y
         return np.where(np.isnan(latent), np.nan, y)
+
+    def _within_bounds(self, y: Floats, latent: Floats) -> Floats:
+        """Rounding in the warp must neither cross a bound nor stop short of it."""
+        return np.where(np.isinf(latent), latent, y).clip(*self.support)
 
     def _latent(self, y: Floats, side: Literal["left", "right"]) -> Floats:
         return self._calibrated(self._uncalibrated(y, side))

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from condflow.numerics.arrays import Floats
+from condflow.numerics.thread_limits import one_blas_thread
 from condflow.targets.axis import Grid
 from condflow.targets.axis_layout import normal_scores
 from condflow.targets.inference import quantiles
@@ -81,7 +82,8 @@ def helps_regression(warp: Warp, y: Floats, regression: Regression) -> bool:
 
     A distant segment that a feature tells apart makes y look skewed, but needs no warp.
     """
-    rows, errors = regression(np.column_stack([y / warp.width, warp(y)]))
+    with one_blas_thread():  # on so small a problem, threads only wait for each other
+        rows, errors = regression(np.column_stack([y / warp.width, warp(y)]))
     gain = np.log(errors[0] / errors[1]) / 2 + np.mean(warp.log_slope(y[rows])) + np.log(warp.width)
     return not gain < 0
 
