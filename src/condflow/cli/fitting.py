@@ -75,6 +75,8 @@ def fit(
     model.save(output)
     if as_json:
         show_json(summary.describe(model))
+    else:
+        summary.show_scales(model)
     note(f"Saved the model, fitted on all {count(training.n_rows, 'row')}, to {output}.")
 
 

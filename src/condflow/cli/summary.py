@@ -80,6 +80,13 @@ def show_data(record: dict[str, Any], targets: list[str], kinds: Any) -> None:
     say()
 
 
+def show_scales(model: Any) -> None:
+    """Only a fit chooses a log-like scale, so this comes after the rest of a target's kind."""
+    for name, kind in zip(model.target_names_, np.atleast_1d(model.target_), strict=True):
+        if kind.warp:
+            say(f"{name} was fitted on a log-like scale.")
+
+
 def describe_split(train: Dataset, test: Dataset) -> str:
     rest = {"row": "the other", "time": "the latest", "group": "other groups'"}[test.unit]
     return f"Fitted on {count(len(train), 'row')} and scored on {rest} {len(test):,}"
