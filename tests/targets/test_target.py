@@ -268,3 +268,8 @@ def test_outliers_count_toward_the_kind():
     assert Target.settle(np.r_[1000 + normal, np.zeros(8)]).masses == (0,)
     with pytest.raises(ValueError, match=r"below its lower bound 0\.0 in row 2000"):
         Target.settle(np.r_[counts, -999], Target(lower=0))
+
+
+def test_a_target_stated_to_be_plain_gets_no_soft_bound():
+    assert space_of(chance, Target.settle(chance)).axes[0].warp.bounds
+    assert space_of(chance, Target(None, None, None, None, warp=False)).axes[0].is_linear

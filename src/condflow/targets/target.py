@@ -276,12 +276,14 @@ def _fit_column(
     rows = Tally(rows.values[placed], rows.weights[placed])
     log_like = _settle_warp(stated, column, rows, atoms, grid, regression)
     warp = log_like or linear_warp(*rows)
-    for side, end in ((-1, low), (1, high)):
+    for side, end, given in ((-1, low, stated.lower), (1, high, stated.upper)):
         outermost = rows.values[0 if side < 0 else -1]
+        # A soft bound rules nothing out, so it is part of the warp too: it takes both to refuse it.
+        may_guess = is_auto(given) or stated.warp
         if np.isfinite(end):
             if end not in atoms:
                 warp = with_bound(warp, end, side, True, *rows, atoms)
-        elif not grid and outermost not in atoms:
+        elif may_guess and not grid and outermost not in atoms:
             at = guess.guess_bound(*rows, side)
             if at is not None and (side * np.append(atoms, remote) < side * at).all():
                 warp = with_bound(warp, at, side, False, *rows, atoms)
