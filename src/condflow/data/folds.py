@@ -1,6 +1,7 @@
 """Which rows each network trains on, and which rows validate it."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -44,6 +45,22 @@ def random_folds(
     return [
         Fold(np.flatnonzero(fold_of != k), np.flatnonzero(fold_of == k))
         for k in range(n_folds)[:limit]
+    ]
+
+
+def block_folds(n_rows: int, n_folds: int) -> list[Fold]:
+    """Each holds out one stretch of neighbouring rows."""
+    rows = np.arange(n_rows)
+    return [Fold(np.delete(rows, held), held) for held in np.array_split(rows, n_folds)]
+
+
+def forward_folds(times: np.ndarray, n_folds: int) -> list[Fold]:
+    """Each trains on the past and holds out the next stretch. Rows of one time stay together."""
+    moments = np.unique(times)
+    starts = [*moments[np.arange(1, n_folds + 1) * len(moments) // (n_folds + 1)], np.inf]
+    return [
+        Fold(np.flatnonzero(times < start), np.flatnonzero((start <= times) & (times < end)))
+        for start, end in pairwise(starts)
     ]
 
 

@@ -1,7 +1,8 @@
-"""A whole fit: folds, features, a candidate for each recipe, and the ensemble of the best."""
+"""A whole fit: folds, features, model selection, calibration, and what unfamiliar rows need."""
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,21 +11,21 @@ from joblib import Parallel
 from condflow.data.examples import Examples, Stream
 from condflow.data.folds import Fold, random_folds, stated_folds
 from condflow.data.schema import Schema
-from condflow.ensemble import temperature
 from condflow.ensemble.calibration import calibrate
-from condflow.ensemble.early_stopping import Candidate, train_candidates, train_round
+from condflow.ensemble.early_stopping import Candidate
 from condflow.ensemble.ensemble import Ensemble, HistoryPoint, RecipeResult
+from condflow.ensemble.extrapolation import Extrapolation
 from condflow.ensemble.plan import Plan
 from condflow.ensemble.preparation import Features
-from condflow.ensemble.stacking import stacking_weights
+from condflow.ensemble.selection import Choice, Trainer
+from condflow.ensemble.twins import fit_gate
+from condflow.features.dependence import Dependence
 from condflow.features.imputation import MultipleImputation
+from condflow.features.novelty import Novelty
 from condflow.nn.heads import Head
 from condflow.nn.mlp import MLP
-from condflow.numerics.arrays import Floats
 from condflow.targets.axis import Axis
-from condflow.training.batches import BatchLoader
-from condflow.training.member import Member
-from condflow.training.recipes import SCREENED, Recipe
+from condflow.training.recipes import SCREENED
 
 MIN_FOLDS = 5
 MAX_HELD_ROWS = 8000  # for one network: more would steer no better
@@ -32,9 +33,11 @@ MAX_HELD_ROWS = 8000  # for one network: more would steer no better
 
 class Fitted(NamedTuple):
     ensemble: Ensemble
+    axes: tuple[Axis, ...]
+    novelty: Novelty
+    dependence: Dependence | None
     results: list[RecipeResult]
     history: list[HistoryPoint]
-    axes: tuple[Axis, ...]
 
 
 def fit_ensemble(
@@ -49,69 +52,51 @@ def fit_ensemble(
     parallel: Parallel,
     report: Callable[[float], None],
 ) -> Fitted:
-    stated, every_row = stated_folds(plan.cv, train, rng), Fold.everything(len(train))
+    stated = stated_folds(plan.cv, train, rng)
     folds = _member_folds(plan, train, validation, stated, rng)
     features = Features.fit(plan, schema, train, validation, stream, stated, rng, parallel)
-    data, layout = features.data, features.inputs.layout
     network = MLP(features.inputs.width, plan.hidden_sizes, plan.activation, head)
     schedule = plan.schedule(max(len(fold.train) for fold in folds))
-
-    def candidate(recipe: Recipe, folds: list[Fold], early_stopping: bool) -> Candidate:
-        members = []
-        for fold, stream_rng in zip(folds, rng.spawn(len(folds)), strict=True):
-            loader = BatchLoader(
-                network, recipe, schedule, layout["numbers"], fold.train, stream_rng
-            )
-            used = features.used_by(recipe, fold.train)
-            members.append(Member.start(loader, fold, used, layout["base_learners"], data))
-        return Candidate(recipe, members, early_stopping)
-
-    candidates = [
-        candidate(recipe, folds, plan.early_stopping)
+    trainer = Trainer(plan, features, network, schedule, rng, parallel, report)
+    recipes = [
+        recipe
         for recipe in plan.recipes
-        if SCREENED not in recipe.reads or features.screening_pays(every_row.train)
+        if SCREENED not in recipe.reads or features.screening_pays(np.arange(len(train)))
     ]
-    train_candidates(candidates, data, schedule.n_steps, parallel, report)
-    weights, cooling = _combine(candidates, data.weights, plan)
-    if stream:
-        chosen = [candidates[index] for index in np.flatnonzero(weights)]
-        _train_on_stream(chosen, stream, features, plan, parallel, report)
-        weights, cooling = _combine(candidates, data.weights, plan)
-
+    choices = trainer.select(recipes, folds, stream)
+    chosen = [choice for choice in choices if choice.weight]
     # A time series' splitter never trains on the newest rows, which matter most.
-    refit = stated and len(np.unique(np.concatenate([fold.train for fold in folds]))) < len(train)
-    n_distinct = len(folds) if validation is None else 1  # members of the same rows err alike
-    results, stacks, member_temperatures, member_weights = [], [], [], []
-    for each, weight in zip(candidates, weights.tolist(), strict=True):
-        best = each.best
-        log_temperature = temperature.for_average(best.log_temperature, n_distinct) - cooling
-        results.append(
-            RecipeResult(each.recipe, weight, best.epoch, -best.score, math.exp(log_temperature))
-        )
-        if weight and refit:
-            each = candidate(each.recipe, [every_row] * len(folds), early_stopping=False)
-            train_candidates([each], data, best.step, parallel, report)
-        if weight:
-            stacks.append(stack := each.best.stack)
-            by_target = temperature.for_average(best.log_temperature + best.offsets, n_distinct)
-            member_temperatures.append(
-                (by_target - cooling).repeat(len(stack) // len(folds), axis=0)
-            )
-            member_weights += [weight / len(stack)] * len(stack)
-
-    ensemble = Ensemble(
-        features.inputs,
-        features.read_by([result.recipe for result in results if result.weight]).base_learners,
-        MultipleImputation.fit(features.inputs.encoder, train.columns, len(member_weights), rng),
-        network,
-        np.vstack(stacks),
-        np.vstack(member_temperatures).T,
-        np.array(member_weights),
-    )
+    if stated and len(np.unique(np.concatenate([fold.train for fold in folds]))) < len(train):
+        chosen = [_refitted(trainer, choice, len(train)) for choice in chosen]
+    ensemble = _assemble(trainer, chosen, train)
     axes = calibrate(
-        axes, train, lambda rows: ensemble.density_of_inputs(data.x[rows]), bool(stream)
+        axes, train, lambda rows: ensemble.density_of_inputs(features.data.x[rows]), bool(stream)
     )
-    return Fitted(ensemble, results, [point for each in candidates for point in each.history], axes)
+
+    # What the user says of how to hold rows out takes precedence.
+    told = stated or validation or stream or train.groups is not None or not plan.early_stopping
+    found = None if told else features.dependence(schema, train, parallel)
+    ensemble = ensemble.with_informative_gaps(train)
+    extrapolation = Extrapolation.fit(
+        features.inputs.encoder,
+        train.columns,
+        features.relevance,
+        found.position if found else None,
+        tuple(axis.calibration for axis in axes),
+        ensemble.centres_and_spreads,
+    )
+    ensemble = replace(ensemble, extrapolation=extrapolation)
+    if found and found.dependence.kind != "category":  # imputation serves a new level
+        blocked = features.for_folds(found.folds(train), train, plan, rng, parallel)
+        gate = fit_gate(
+            replace(trainer, features=blocked), found, recipes, train, chosen, features.data
+        )
+        ensemble = replace(ensemble, gate=gate)
+
+    novelty = Novelty.fit(features.inputs.encoder, train.columns, features.log_distances)
+    history = [point for choice in choices for point in choice.candidate.history]
+    dependence = found.dependence if found else None
+    return Fitted(ensemble, axes, novelty, dependence, list(map(_result, choices)), history)
 
 
 def _member_folds(
@@ -135,38 +120,34 @@ def _member_folds(
     return [folds[index % len(folds)] for index in range(-count, 0)]
 
 
-def _combine(
-    candidates: list[Candidate], row_weights: np.ndarray, plan: Plan
-) -> tuple[Floats, float]:
-    """The candidates' weights, and what comes off all their log temperatures."""
-    if len(candidates) == 1 or plan.n_members:
-        return np.eye(len(candidates))[np.argmax([each.best.score for each in candidates])], 0.0
-    parts = [(each.best.row_scores, each.best.log_temperature) for each in candidates]
-    row_weights = row_weights[candidates[0].held]
-    weights = stacking_weights(np.array([temperature.scores_at(*p) for p in parts]), row_weights)
-    return weights, temperature.best_cooling(parts, weights, row_weights)
+def _refitted(trainer: Trainer, choice: Choice, n_rows: int) -> Choice:
+    """The recipe's networks, trained anew on all rows for as long as the folds advised."""
+    recipe, every_row = choice.candidate.recipe, Fold.everything(n_rows)
+    members = [trainer.member(recipe, every_row) for _ in choice.candidate.members]
+    again = Candidate(recipe, members, early_stopping=False)
+    trainer.train([again], choice.candidate.best.step)
+    return choice._replace(candidate=again)
 
 
-def _train_on_stream(
-    candidates: list[Candidate],
-    stream: Stream,
-    features: Features,
-    plan: Plan,
-    parallel: Parallel,
-    report: Callable[[float], None],
-) -> None:
-    """Train on through rows that do not fit in memory, a shuffled chunk at a time."""
-    passes, seen = plan.passes(stream.n_rows), 0
-    n_steps = math.ceil(passes * stream.n_rows / plan.batch_size)
-    features = features.read_by([each.recipe for each in candidates])
-    for each in candidates:
-        each.running, each.members = True, [member.restarted(n_steps) for member in each.members]
-    for chunk in (chunk for _ in range(passes) for chunk in stream.chunks()):
-        if not (candidates := [each for each in candidates if each.running]):
-            break
-        for member in (member for each in candidates for member in each.members):
-            member.loader.switch_to(np.arange(len(chunk)))
-        seen += len(chunk)
-        step = max(math.ceil(seen / plan.batch_size), candidates[0].members[0].step + 1)
-        train_round(candidates, features.of_chunk(chunk), features.data, step, parallel)
-        report(step / n_steps)
+def _assemble(trainer: Trainer, chosen: list[Choice], train: Examples) -> Ensemble:
+    stacks, features = [choice.candidate.best.stack for choice in chosen], trainer.features
+    size = len(stacks[0])  # a Bayesian member gives several networks
+    log_temperatures = np.vstack([choice.log_temperatures for choice in chosen])
+    weights = np.repeat([choice.weight / size for choice in chosen], size)
+    effects = features.base_learners.encoding.table[:, 0] if features.base_learners else None
+    return Ensemble(
+        features.inputs,
+        features.base_learners,
+        MultipleImputation.fit(features.inputs.encoder, train, effects, len(weights), trainer.rng),
+        trainer.network,
+        np.vstack(stacks),
+        log_temperatures.repeat(len(weights) // len(log_temperatures), axis=0).T,
+        weights,
+    )
+
+
+def _result(choice: Choice) -> RecipeResult:
+    best, temperature = choice.candidate.best, math.exp(np.median(choice.log_temperatures))
+    return RecipeResult(
+        choice.candidate.recipe, choice.weight, best.epoch, -best.score, temperature
+    )

@@ -1,6 +1,7 @@
 """The networks' inputs for one fit: of the rows in memory, and of streamed ones."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -8,10 +9,11 @@ from joblib import Parallel
 from numpy.typing import NDArray
 
 from condflow.data.examples import Examples, Stream
-from condflow.data.folds import Fold, random_folds
+from condflow.data.folds import Fold
 from condflow.data.schema import Schema
 from condflow.ensemble.plan import Plan
 from condflow.features.base_learners import BaseLearners
+from condflow.features.dependence import Found, find_dependence
 from condflow.features.encoding import Encoder
 from condflow.features.inputs import Inputs
 from condflow.features.screening import relevant_columns
@@ -20,8 +22,8 @@ from condflow.numerics.arrays import Floats, Index
 from condflow.training.batches import TrainingData
 from condflow.training.recipes import COLUMNS, SCREENED, Recipe
 
-BASE_LEARNER_FOLDS = 5
-SMALL_TABLE = 2000  # rows, below which the base learners can afford twice the folds
+LOCAL_GAIN = 0.85  # of the linear error: no near copies are at work unless a learner gets below it
+MIN_RELEVANCE = 0.05  # no input is scaled down further
 MIN_IRRELEVANT = 16  # numeric columns, for screening to pay
 
 
@@ -58,15 +60,98 @@ class Features:
                 tallies = in_memory.tallies(stream)
                 streamed = tallies.sum(axis=0)
                 encodings = [in_memory.encoding(streamed - fold) for fold in tallies]
-            n_folds = BASE_LEARNER_FOLDS * (2 if len(train) < SMALL_TABLE else 1)
-            folds, seed = folds or random_folds(train, n_folds, rng), int(rng.integers(2**63))
             learners, x[:, inputs.layout["base_learners"]] = BaseLearners.fit(
-                encoder, encoded, train, folds, plan.effort.n_trees, seed, parallel, streamed
+                encoder, encoded, train, folds, plan.effort.n_trees, rng, parallel, streamed
             )
         if validation is None:
             return cls(inputs, learners, TrainingData.of(x, [train]), encodings)
         x = np.vstack([x, inputs.transform(validation.columns, learners)])
         return cls(inputs, learners, TrainingData.of(x, [train, validation]), encodings)
+
+    def for_folds(
+        self,
+        folds: list[Fold],
+        train: Examples,
+        plan: Plan,
+        rng: np.random.Generator,
+        parallel: Parallel,
+    ) -> Self:
+        """With the base learners' predictions out of these folds instead."""
+        assert self.base_learners and self.base_learners.process
+        x, encoder, covariance = (
+            self.data.x.copy(),
+            self.inputs.encoder,
+            self.base_learners.process.covariance,
+        )
+        x[:, self._predicted] = BaseLearners.fit(
+            encoder,
+            x[:, 1 : 1 + encoder.width],
+            train,
+            folds,
+            plan.effort.n_trees // 2,
+            rng,
+            parallel,
+            covariance=covariance,
+        )[1]
+        return replace(self, data=self.data._replace(x=x))
+
+    def dependence(self, schema: Schema, train: Examples, parallel: Parallel) -> Found | None:
+        if not (self.base_learners and (process := self.base_learners.process)):
+            return None
+        x, y, encoder = self.data.x, train.points, self.inputs.encoder
+
+        def errors(partitions: list[list[Fold]]) -> Floats:
+            assert self.base_learners
+            encoded, predicted = x[:, 1 : 1 + encoder.width], x[:, self._predicted]
+            rows = self.base_learners.compact_rows(encoder, encoded, predicted)
+            outputs = process.cross_fit(
+                process.covariance, rows, y, train.weights, partitions, parallel
+            )[1]
+            return np.array(
+                [train.weights @ np.abs(part[:, : y.shape[1]] - y) for part in outputs]
+            ).sum(axis=1)
+
+        def near_copies() -> Index | None:
+            return process.near_copies() if len(process.targets) == len(train) else None
+
+        residuals = y[..., None] - x[:, self.predictions]
+        linear, *others = np.abs(residuals).mean(axis=(0, 1))
+        local = min(others) < LOCAL_GAIN * linear
+        return find_dependence(
+            schema, train, residuals[..., 0], near_copies if local else None, errors
+        )
+
+    @property
+    def _predicted(self) -> slice:
+        return self.inputs.layout["base_learners"]
+
+    @property
+    def predictions(self) -> Index:
+        """The inputs that are base learners' predictions of each target, the ridge's first."""
+        d = self.data.points.shape[1]
+        if not self.base_learners:
+            return np.empty((d, 0), np.intp)
+        return self._predicted.start + BaseLearners.predictions(self.inputs.n_predicted, d)
+
+    @property
+    def remoteness(self) -> Index:
+        """The inputs that tell how far the nearest training rows are."""
+        d = self.data.points.shape[1]
+        return self._predicted.start + BaseLearners.remoteness(self.inputs.n_predicted, d)
+
+    @property
+    def log_distances(self) -> Floats | None:
+        return self.data.x[:, self.remoteness[-1]].astype(float) if self.base_learners else None
+
+    @cached_property
+    def relevance(self) -> Floats:
+        """Of each column of the table, from 0 to 1."""
+        encoder = self.inputs.encoder
+        return (
+            self.base_learners.relevance(encoder)
+            if self.base_learners
+            else np.ones(encoder.n_columns)
+        )
 
     def read_by(self, recipes: list[Recipe]) -> Self:
         """Without the base learners, if none of these recipes reads them."""
@@ -92,7 +177,7 @@ class Features:
         return n_numbers - n_kept >= max(MIN_IRRELEVANT, n_kept)
 
     def used_by(self, recipe: Recipe, rows: Index) -> Floats:
-        """Marks the inputs that a member reads. It screens them on its own training rows."""
+        """A scale for each input, zero if it is not read. A member screens on its own rows."""
         used, layout = np.zeros(self.inputs.width), self.inputs.layout
         used[0] = 1.0
         for kind in recipe.reads:
@@ -100,6 +185,14 @@ class Features:
                 used[layout["numbers"]] = self._relevant(rows)
             else:
                 used[layout[kind]] = 1.0
+        if self.base_learners:  # so that what matters little starts small and learns slowly
+            scales, sources = (
+                np.sqrt(self.relevance).clip(min=MIN_RELEVANCE),
+                self.inputs.encoder.sources,
+            )
+            used[1 : 1 + len(sources)] *= scales[sources]
+            if pieces := self.inputs.piecewise_linear:
+                used[layout["piecewise_linear"]] *= scales[sources[pieces.source]]
         return used
 
     def _relevant(self, rows: Index) -> NDArray[np.bool_]:

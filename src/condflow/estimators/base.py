@@ -23,11 +23,16 @@ from condflow.densities.transformed_target import in_target_units
 from condflow.distribution.broadcasting import numbers
 from condflow.distribution.density import Density, Rows
 from condflow.distribution.distribution import Distribution
-from condflow.features.base_learners import linear_errors
+from condflow.features.base_learners import BaseLearners, linear_errors
+from condflow.features.encoding import Encoder
+from condflow.features.novelty import Novelty
 from condflow.numerics.arrays import Floats
+from condflow.numerics.parallel import slices, spread
 from condflow.persistence import model_file
 from condflow.targets.outliers import set_outliers_apart
 from condflow.targets.target import TargetSpace
+
+NOVELTY_CELLS = 2**18  # of encoded rows at once
 
 
 class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
@@ -38,6 +43,7 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
     target_space_: TargetSpace
     target_names_: tuple[str, ...]
     n_features_in_: int
+    novelty_: Novelty
 
     @abstractmethod
     def _fit(self, train: Examples, validation: Examples | None) -> None:
@@ -111,6 +117,10 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
 
         with self._draft(schema, space, observations.names) as draft:
             draft._fit(train, validation)
+            if not hasattr(draft, "novelty_"):
+                draft.novelty_ = Novelty.fit(
+                    Encoder.fit(schema, train.columns, train.weights), train.columns
+                )
         return self
 
     @contextmanager
@@ -167,6 +177,44 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
         """The central interval: shape (n, 2), or (n, 2, d) for several targets."""
         return np.stack(self.predict_dist(X).interval(coverage), axis=1)
+
+    def novelty(self, X: Any) -> Floats:
+        """How unlike the training rows each row is.
+
+        It is about uniform on rows like those, and near 1 on unfamiliar ones: far from every
+        training row, well outside a column's range, with a new level, or with a gap where training
+        had hardly any.
+
+        Parameters
+        ----------
+        X : table of n rows
+            As for `predict`.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            Numbers from 0 to 1.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from condflow import NeighborKDE
+        >>> X = np.linspace(-1, 1, 50)[:, None]
+        >>> NeighborKDE().fit(X, X[:, 0] ** 2).novelty([[0.5], [9.0]]).round(1)
+        array([0.5, 1. ])
+        """
+        check_is_fitted(self)
+        if not hasattr(self, "novelty_"):
+            raise ValueError("This model was saved before novelty was measured. Fit it again.")
+        columns = self.schema_.read(X)
+        blocks = slices(len(columns), NOVELTY_CELLS // max(self.novelty_.encoder.width, 1))
+        return np.concatenate(
+            spread(lambda rows: self.novelty_.of(columns[rows], self._learners())[0], blocks)
+        )
+
+    def _learners(self) -> BaseLearners | None:
+        """The base learners, if the model has any."""
+        return None
 
     def score(
         self, X: Any, y: Any, sample_weight: ArrayLike | None = None, *, y_upper: Any = None

@@ -16,6 +16,7 @@ from condflow.distribution.density import Density
 from condflow.ensemble.plan import Plan
 from condflow.estimators.base import DensityEstimator
 from condflow.estimators.settings import check_settings
+from condflow.features.base_learners import BaseLearners
 from condflow.nn.heads import Head
 from condflow.numerics.arrays import Floats
 from condflow.numerics.thread_limits import one_blas_thread
@@ -55,6 +56,7 @@ class NetworkEstimator(DensityEstimator):
     ----------
     settings_, recipes_, history_ : what was chosen, how each recipe fared, and the training curves.
     target_ : the kind of target.
+    dependence_ : how the training rows were found to depend on each other, or None.
     """
 
     effort: str = "balanced"
@@ -132,7 +134,7 @@ class NetworkEstimator(DensityEstimator):
             Parallel(self.n_jobs, prefer="threads") as parallel,
             progress_bar("Training", self.verbose) as report,
         ):
-            self.ensemble_, self.recipes_, self.history_, axes = fit_ensemble(
+            fitted = fit_ensemble(
                 plan,
                 head,
                 self.schema_,
@@ -144,7 +146,13 @@ class NetworkEstimator(DensityEstimator):
                 parallel,
                 report,
             )
-        self.target_space_ = replace(self.target_space_, axes=axes)
+        self.ensemble_, self.novelty_, self.dependence_ = (
+            fitted.ensemble,
+            fitted.novelty,
+            fitted.dependence,
+        )
+        self.recipes_, self.history_ = fitted.results, fitted.history
+        self.target_space_ = replace(self.target_space_, axes=fitted.axes)
         self.settings_ = head_settings | {
             "hidden_sizes": plan.hidden_sizes,
             "activation": plan.activation,
@@ -152,6 +160,9 @@ class NetworkEstimator(DensityEstimator):
             "early_stopping": plan.early_stopping,
             "n_members": plan.n_members or len(self.ensemble_.stack),
         }
+
+    def _learners(self) -> BaseLearners | None:
+        return self.ensemble_.base_learners
 
     def _conditional(self) -> Callable[[Floats], Density]:
         return self.ensemble_.density

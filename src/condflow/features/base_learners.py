@@ -8,11 +8,13 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from condflow.data.examples import Examples
-from condflow.data.folds import Fold, holding_each_row_once
+from condflow.data.folds import Fold, holding_each_row_once, random_folds
 from condflow.data.schema import Schema
 from condflow.data.subsampling import subsample
+from condflow.features.covariance import Covariance
 from condflow.features.encoding import Encoder
 from condflow.features.forest import Forest
+from condflow.features.gaussian_process import N_DISTANCES, GaussianProcess
 from condflow.features.target_encoding import TargetEncoder, TargetEncoding, has_many_levels
 from condflow.numerics.arrays import Floats, Index
 from condflow.numerics.ridge import PENALTIES, Ridge, RidgeSolver
@@ -24,7 +26,9 @@ QUICK_ROWS, QUICK_WIDTH = 3000, 300  # of a regression that only informs a choic
 LEAST_SPREAD_LEVEL = 0.01
 MAX_FORESTS = 4
 MIN_SPREAD, TYPICAL_LOG_SPREAD = 0.01, -1.0  # of the trees' predictions for a row
-N_PREDICTIONS = 3  # the ridge's, and the mean of each half of the forest
+N_FOLDS, PROCESS_FOLDS = 5, 20  # more folds cost the process next to nothing
+SMALL_TABLE = 2000  # rows, below which the other learners can afford twice the folds
+MAX_PROCESS_COLUMNS = 64
 TREE_QUANTILES = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
 
 
@@ -87,40 +91,57 @@ class ForestFeatures:
 @stored("Scouts", encoding="level_means", forest="votes")
 @dataclass(frozen=True)
 class BaseLearners:
-    """Their outputs start with `N_PREDICTIONS` predictions of all targets."""
+    """Their outputs are the ridge's, the forest's, the target encodings and the process's."""
 
     encoding: TargetEncoding
     ridge: Ridge
     forest: ForestFeatures
+    process: GaussianProcess | None = None
 
     @staticmethod
     def n_outputs(encoder: Encoder, d: int) -> int:
-        return (N_PREDICTIONS + 1 + len(encoder.categories)) * d + len(TREE_QUANTILES) * (d == 1)
+        forest = 3 * d + len(TREE_QUANTILES) * (d == 1)
+        return d + forest + len(encoder.categories) * d + GaussianProcess.n_outputs(d)
+
+    @staticmethod
+    def predictions(n_outputs: int, d: int) -> Index:
+        """Which outputs predict each target: shape (d, predictions)."""
+        process = n_outputs - GaussianProcess.n_outputs(d)
+        return np.add.outer(np.arange(d), [0, d, 2 * d, process, process + d])
+
+    @staticmethod
+    def remoteness(n_outputs: int, d: int) -> Index:
+        """Which outputs grow with the distance from the training rows."""
+        return np.array([3 * d, *range(n_outputs - N_DISTANCES, n_outputs)])
 
     @classmethod
     def fit(
         cls,
         encoder: Encoder,
-        encoded: Floats,
+        encoded: np.ndarray,
         train: Examples,
-        folds: list[Fold],
+        folds: list[Fold] | None,
         n_trees: int,
-        seed: int,
+        rng: np.random.Generator,
         parallel: Parallel,
         streamed: Floats | float = 0.0,
+        covariance: Covariance | None = None,
     ) -> tuple[Self, Floats]:
         """The learners of all rows, and outputs for those rows that are out of fold.
 
-        `streamed` is the levels' tally of further rows.
+        Without `folds`, they are random. `streamed` is the levels' tally of further rows.
         """
         levels, y, weights = encoder.levels(train.columns), train.points, train.weights
-        folds = holding_each_row_once(folds, train)
+        n_folds, seed = N_FOLDS * (2 if len(train) < SMALL_TABLE else 1), int(rng.integers(2**63))
+        folds, fine_folds = (
+            holding_each_row_once(folds or random_folds(train, count, rng), train)
+            for count in (n_folds, PROCESS_FOLDS)
+        )
 
-        def fit_means(rows: Index, number: int) -> TargetEncoding:
+        def fit_encoding(rows: Index, number: int) -> TargetEncoding:
             dense = encoded[rows, : encoder.n_dense]
-            return TargetEncoder(encoder, levels[rows], dense, y[rows], weights[rows]).encoding(
-                streamed
-            )
+            tally = TargetEncoder(encoder, levels[rows], dense, y[rows], weights[rows])
+            return tally.encoding(streamed)
 
         def fit_ridge(rows: Index, number: int) -> Ridge:
             rows = rows[subsample(len(rows), max(RIDGE_ROWS, ROWS_PER_SLOPE * encoder.width))]
@@ -129,21 +150,76 @@ class BaseLearners:
         def fit_forest(rows: Index, number: int) -> ForestFeatures:
             rng = np.random.default_rng([seed, number])
             size = n_trees if number else 2 * n_trees
-            return ForestFeatures.fit(for_trees[rows], y[rows], weights[rows], size, rng)
+            return ForestFeatures.fit(compact[rows], y[rows], weights[rows], size, rng)
 
         slow = has_many_levels(encoder).any()
-        encoding, means = cross_fit(fit_means, levels, folds, parallel if slow else Parallel(1))
+        encoding, means = cross_fit(fit_encoding, levels, folds, parallel if slow else Parallel(1))
         ridge, linear = cross_fit(fit_ridge, encoded, folds, parallel)
-        for_trees = _for_trees(encoder, encoded, means)
-        forest, summaries = cross_fit(fit_forest, for_trees, folds, parallel)
+        compact = _compact(encoder, encoded, means)
+        forest, summaries = cross_fit(fit_forest, compact, folds, parallel)
         spreads = summaries[:, 2 * y.shape[1] : 3 * y.shape[1]]
         forest = replace(forest, least_spread=np.quantile(spreads, LEAST_SPREAD_LEVEL, axis=0))
-        return cls(encoding, ridge, forest), np.hstack([linear, summaries, means])
+        if covariance is None:
+            covariance = Covariance.fit(compact, y, weights, _most_used(compact, forest), rng)
+        process, (local,) = GaussianProcess.cross_fit(
+            covariance, compact, y, weights, [fine_folds], parallel
+        )
+        return cls(encoding, ridge, forest, process), np.hstack([linear, summaries, means, local])
 
-    def predict(self, encoder: Encoder, columns: Floats, encoded: Floats) -> Floats:
+    def predict(self, encoder: Encoder, columns: Floats, encoded: np.ndarray) -> Floats:
         means = self.encoding.predict(encoder.levels(columns))
-        summaries = self.forest.predict(_for_trees(encoder, encoded, means))
-        return np.hstack([self.ridge.predict(encoded), summaries, means])
+        compact = _compact(encoder, encoded, means)
+        local = [self.process.predict(compact)] if self.process else []
+        return np.hstack([self.ridge.predict(encoded), self.forest.predict(compact), means, *local])
+
+    def compact_rows(self, encoder: Encoder, encoded: np.ndarray, outputs: np.ndarray) -> Floats:
+        """What the trees and the process read of training rows, given their out-of-fold outputs."""
+        d = self.ridge.slopes.shape[1]
+        end = outputs.shape[1] - GaussianProcess.n_outputs(d)
+        return _compact(encoder, encoded, outputs[:, end - len(encoder.categories) * d : end])
+
+    def relevance(self, encoder: Encoder) -> Floats:
+        """For each column of the table, its inverse length scale over the largest one."""
+        assert self.process
+        covariance, relevance = self.process.covariance, np.zeros(encoder.n_columns)
+        np.maximum.at(relevance, self._sources(encoder)[covariance.columns], covariance.relevance)
+        return relevance
+
+    def log_distances(self, encoder: Encoder, columns: Floats) -> Floats:
+        """From each row to the nearest training row."""
+        assert self.process
+        return self.process.predict(self._compact_of(encoder, columns))[:, -1]
+
+    def farthest_columns(self, encoder: Encoder, columns: Floats) -> Index:
+        """For each row, the column of the table in which it differs most from its nearest row."""
+        assert self.process
+        return self._sources(encoder)[
+            self.process.farthest_columns(self._compact_of(encoder, columns))
+        ]
+
+    def _compact_of(self, encoder: Encoder, columns: Floats) -> Floats:
+        return _compact(
+            encoder, encoder.transform(columns), self.encoding.predict(encoder.levels(columns))
+        )
+
+    def _sources(self, encoder: Encoder) -> Index:
+        """The table's column that each compact one comes from."""
+        encodings = encoder.categories.repeat(self.ridge.slopes.shape[1])
+        return np.concatenate([encoder.sources[: encoder.n_dense], encodings])
+
+
+def _most_used(compact: np.ndarray, forest: ForestFeatures) -> Index:
+    """The columns that vary; of very many, those whose splits in the forest explain the most."""
+    usage = sum(each.usage(compact.shape[1]) for each in forest.forests) + (
+        np.ptp(compact, axis=0) > 0
+    )
+    count = np.clip(np.count_nonzero(usage), 1, MAX_PROCESS_COLUMNS)
+    return np.sort(np.argsort(-usage, kind="stable")[:count])
+
+
+def _compact(encoder: Encoder, encoded: np.ndarray, means: Floats) -> Floats:
+    """A category as its target encoding, which suits trees and distances better than indicators."""
+    return np.hstack([encoded[:, : encoder.n_dense], means], dtype=np.float32)
 
 
 def linear_errors(
@@ -157,8 +233,3 @@ def linear_errors(
         return rows, np.full(y.shape[1], np.nan)
     solver = RidgeSolver(encoder.transform(columns[rows]), counts)
     return rows, solver.leave_one_out_errors(y[rows], len(rows) * PENALTIES).min(axis=1)
-
-
-def _for_trees(encoder: Encoder, encoded: Floats, means: Floats) -> Floats:
-    """Trees split a category by its levels' means, which is cheaper and better than indicators."""
-    return np.hstack([encoded[:, : encoder.n_dense], means], dtype=np.float32)

@@ -80,6 +80,17 @@ class Encoder:
     def width(self) -> int:
         return self.n_dense + int(self.indicator_of.max()) + 1
 
+    @property
+    def n_columns(self) -> int:
+        return len(self.numbers) + len(self.categories)
+
+    @property
+    def sources(self) -> Index:
+        """The table's column that each output comes from."""
+        owners = np.searchsorted(self.first_level, np.flatnonzero(self.indicator_of >= 0), "right")
+        indicators = self.categories[owners - 1]
+        return np.concatenate([self.numbers, self.dates, self.dates, self.flagged, indicators])
+
     def levels(self, columns: Floats) -> Index:
         """Each category's level, numbered across all categories; -1 if missing or unseen."""
         codes = columns[:, self.categories]

@@ -14,6 +14,7 @@ from condflow.numerics.arrays import Floats
 from condflow.persistence.registry import DropsCaches, stored
 
 RESOLUTION = 2**-20  # of the targets: a power of two, so that their sums are exact
+USAGE_DEPTH = 8  # levels whose splits tell which features matter
 MAX_LEAVES = 8192  # about, in each tree: bounds the model's size
 MAX_ROWS = 65_536  # that one tree sees
 FEATURE_SHARES = (0.2, 1.0)  # tried at a split, from the first tree to the last
@@ -68,6 +69,18 @@ class Forest(DropsCaches):
             children.astype(np.int32),
             np.concatenate([tree.value[:, :, 0] for tree in trees]).astype(np.float32),
         )
+
+    def usage(self, n_features: int) -> Floats:
+        """For each feature, about how much variance its splits explain."""
+        usage, nodes, share = np.zeros(n_features), self.roots, 1.0
+        for _ in range(USAGE_DEPTH):
+            nodes = nodes[self.children[nodes, 0] != nodes]
+            left, right = self.value[self.children[nodes].T] - self.value[nodes]
+            usage += share * np.bincount(
+                self.feature[nodes], np.abs(left * right).sum(axis=1), n_features
+            )
+            nodes, share = self.children[nodes].ravel(), share / 2
+        return usage
 
     @cached_property
     def _traversal(self) -> TreeTraversal:

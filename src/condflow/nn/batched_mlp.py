@@ -20,6 +20,7 @@ class BatchedMLP:
         self.shared = shared.T[..., None]
         reads = first.any(axis=1) | skip.any(axis=1)
         reads[:, 0] = True
+        self.reads = reads.any(axis=0)
         self._same_inputs: list[tuple[slice, np.ndarray, Parts]] = []
         for _, group in groupby(range(len(weights)), key=lambda member: reads[member].tobytes()):
             members = list(group)

@@ -61,6 +61,10 @@ class Head(ABC):
         """Shape (d, M, n): each target's squared distance in the base, which should average 1."""
 
     @abstractmethod
+    def centre_and_spread(self, raw: Floats, shared: Floats) -> tuple[Floats, Floats]:
+        """About each network's mean and standard deviation, of shape (d, M, n)."""
+
+    @abstractmethod
     def density(
         self, raw: Floats, shared: Floats, log_temperature: Floats, weights: Floats
     ) -> Density:

@@ -81,6 +81,12 @@ class GaussianHead(Head):
         log_densities, z = self._by_component(raw, shared, y, 0.0)
         return (np.exp(log_densities - logsumexp(log_densities)) * z * z).sum(axis=1)
 
+    def centre_and_spread(self, raw: Floats, shared: Floats) -> tuple[Floats, Floats]:
+        log_weights, means, log_scales, _ = self.components(raw, shared)
+        centre = (np.exp(log_weights) * means).sum(axis=1)
+        squares = (means - centre[:, None]) ** 2 + np.exp(2 * log_scales)
+        return centre, np.sqrt((np.exp(log_weights) * squares).sum(axis=1))
+
     def density(
         self, raw: Floats, shared: Floats, log_temperature: Floats, weights: Floats
     ) -> Density:

@@ -70,12 +70,12 @@ class MLP:
         return Parts(layers, skip, shared)
 
     def initial_weights(self, used: Floats, shared: Floats, rng: np.random.Generator) -> Floats:
-        """`used` marks the inputs that count. The last layer is zero: the head's identity."""
+        """`used` scales the inputs. The last layer is zero: the head's identity."""
         weights = np.zeros(self.size)
         parts = self.parts(weights)
         for depth, layer in enumerate(parts.layers[:-1]):
             counted = np.ones(layer.shape[1]) if depth else used
-            layer[:] = rng.normal(size=layer.shape) * counted / math.sqrt(counted.sum())
+            layer[:] = rng.normal(size=layer.shape) * counted / math.sqrt(counted @ counted)
             layer[:, 0] = rng.uniform(-0.5, 0.5, len(layer))
         parts.shared[:] = shared
         return weights

@@ -20,6 +20,8 @@ from condflow.nn.mlp import MLP
 from condflow.numerics.arrays import Array, Floats, normal_logpdf
 from condflow.persistence.registry import stored
 
+NORMAL_95 = 1.645  # the 95% quantile
+
 
 def loss(
     weights: Array,
@@ -61,6 +63,13 @@ class NormalizingFlow(Head):
 
     def squared_scores(self, raw: Floats, shared: Floats, y: Floats) -> Floats:
         return self.chain.forward(self.chain.constrain(raw, shared), y[:, None, None])[0][:, 0] ** 2
+
+    def centre_and_spread(self, raw: Floats, shared: Floats) -> tuple[Floats, Floats]:
+        steps = np.eye(self.n_targets) * NORMAL_95
+        z = np.hstack([0 * steps[:, :1], steps, -steps])[..., None, None]
+        y = self.chain.inverse(self.chain.constrain(raw, shared), z)
+        up, down = np.split(y[:, 1:], 2, axis=1)
+        return y[:, 0], np.linalg.norm(up - down, axis=1) / (2 * NORMAL_95)
 
     def density(
         self, raw: Floats, shared: Floats, log_temperature: Floats, weights: Floats

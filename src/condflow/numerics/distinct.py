@@ -13,10 +13,16 @@ def distinct_rows(rows: Floats) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
 
     They are numbered in order of appearance, which no change of units alters.
     """
-    digest = np.zeros(len(rows), dtype=np.uint64)  # far quicker to sort than wide rows
-    for column in rows.T:
-        digest = (digest ^ np.add(column, 0.0, dtype=float).view(np.uint64)) * MULTIPLIER  # no -0.0
-        digest ^= digest >> np.uint64(32)
-    _, first, labels = np.unique(digest, return_index=True, return_inverse=True)
+    _, first, labels = np.unique(digests(rows), return_index=True, return_inverse=True)
     order = np.argsort(first)
     return first[order], np.argsort(order)[labels]
+
+
+def digests(rows: Floats) -> NDArray[np.uint64]:
+    """A hash of each row, far quicker to sort and to look up. Model files hold these."""
+    digest = np.zeros(len(rows), dtype=np.uint64)
+    for column in rows.T:
+        plain = np.where(np.isnan(column), np.nan, np.add(column, 0.0, dtype=float))  # no -0.0
+        digest = (digest ^ plain.view(np.uint64)) * MULTIPLIER
+        digest ^= digest >> np.uint64(32)
+    return digest

@@ -4,7 +4,6 @@ import numpy as np
 from scipy.optimize import nnls
 
 from condflow.data.subsampling import subsample
-from condflow.features.base_learners import N_PREDICTIONS
 from condflow.nn.mlp import MLP
 from condflow.numerics.arrays import Floats, Index
 from condflow.training.batches import TrainingData
@@ -18,7 +17,7 @@ DISTANT, MIN_FLAGGED = 2.5, 5  # standard deviations of the target, and rows on 
 def initial_weights(
     network: MLP,
     used: Floats,
-    base_learners: slice,
+    predictions: Index,
     data: TrainingData,
     rows: Index,
     rng: np.random.Generator,
@@ -28,8 +27,8 @@ def initial_weights(
     rows = rows[subsample(len(rows), MAX_ROWS)]
     y, row_weights = data.points[rows].astype(float), data.weights[rows]
     weights = network.initial_weights(used, network.head.initial_shared(y, rng), rng)
-    x, parts, d = data.x[rows], network.parts(weights), y.shape[1]
-    if not used[base_learners].any():
+    x, parts = data.x[rows], network.parts(weights)
+    if not used[predictions].any():
         if len(flags := _distant_flags(x, y, used)):
             root, columns = np.sqrt(row_weights)[:, None], [0, *flags]
             parts.skip[:, columns] = np.linalg.lstsq(root * x[:, columns], root * y, MIN_VARIANCE)[
@@ -38,7 +37,7 @@ def initial_weights(
         return weights
 
     for target, skip in enumerate(parts.skip):
-        columns = base_learners.start + target + d * np.arange(N_PREDICTIONS)
+        columns = predictions[target]
         both = np.column_stack([x[:, columns], y[:, target]])
         mean = np.average(both, axis=0, weights=row_weights)
         centred = (both - mean) * np.sqrt(row_weights)[:, None]

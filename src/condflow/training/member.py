@@ -9,7 +9,7 @@ import numpy as np
 from condflow.data.folds import Fold
 from condflow.nn import variational
 from condflow.nn.batched_mlp import BatchedMLP
-from condflow.numerics.arrays import Floats, logsumexp
+from condflow.numerics.arrays import Floats, Index, logsumexp
 from condflow.numerics.parallel import slices
 from condflow.training import compilation, optimizer
 from condflow.training.batches import BatchLoader, Floats32, TrainingData
@@ -32,16 +32,26 @@ class Member:
 
     @classmethod
     def start(
-        cls, loader: BatchLoader, fold: Fold, used: Floats, base_learners: slice, data: TrainingData
+        cls,
+        loader: BatchLoader,
+        fold: Fold,
+        used: Floats,
+        predictions: Index,
+        data: TrainingData,
+        shared: Floats | None = None,
     ) -> Self:
-        """`used` marks the inputs that it reads."""
+        """`used` scales the inputs, some of which are `predictions`. `shared` stays fixed."""
         network, bayesian, rng = loader.network, loader.schedule.bayesian, loader.rng
-        weights = initial_weights(network, used, base_learners, data, fold.train, rng)
+        weights = initial_weights(network, used, predictions, data, fold.train, rng)
+        if shared is not None:
+            network.parts(weights).shared[:] = shared
         if bayesian:
             weights = np.append(weights, np.full(network.size, variational.INITIAL_LOG_DEVIATION))
         hyper = optimizer.Hyperparameters.of(
             network, loader.recipe, used, bayesian, len(fold.train)
         )
+        if shared is not None:
+            network.parts(hyper.rate_multiplier[: network.size]).shared[:] = 0.0
         return cls(loader, fold, optimizer.State.at(weights), hyper, int(rng.integers(2**63)))
 
     def restarted(self, n_steps: int) -> Self:

@@ -50,7 +50,7 @@ class Hyperparameters(NamedTuple):
     def of(
         cls, network: MLP, recipe: Recipe, used: Floats, bayesian: bool | str, n_rows: int
     ) -> Self:
-        """`used` marks the inputs that the network reads."""
+        """`used` scales the rate of each input, and is zero for one that is not read."""
         per_weight = np.zeros((3, network.size), dtype=np.float32)
         per_weight[0] = 1.0
         rate, decay, l1 = map(network.parts, per_weight)
