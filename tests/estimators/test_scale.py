@@ -11,7 +11,8 @@ from numpy.testing import assert_array_equal
 
 from condflow import NormalizingFlowNetwork, Target, simulators
 from condflow.data import schema
-from condflow.ensemble import early_stopping, fitting
+from condflow.ensemble import early_stopping, selection
+from condflow.features.gaussian_process import GaussianProcess
 from condflow.io import parquet_stream as parquet_rows
 from tests.estimators.crashes import killer
 
@@ -156,10 +157,10 @@ def test_a_streamed_row_does_not_see_its_own_target_in_its_level(tmp_path, monke
     rows = wiggly(8000, 0).with_columns(id=pl.format("row {}", pl.int_range(8000)))
     rows.write_parquet(tmp_path / "rows.parquet")
     seen = []
-    monkeypatch.setattr(fitting, "train_round", lambda _, source, *rest: seen.append(source))
+    monkeypatch.setattr(selection, "train_round", lambda _, source, *rest: seen.append(source))
     model = network(epochs=1).fit_parquet(tmp_path, "y")
     assert model.ensemble_.base_learners.encoding.table.any()
-    place = model.ensemble_.inputs.layout["base_learners"].stop - 1
+    place = model.ensemble_.inputs.layout["base_learners"].stop - GaussianProcess.n_outputs(1) - 1
     assert len(seen) == 7
     assert max(np.abs(source.x[:, place]).max() for source in seen) < 1e-9
 

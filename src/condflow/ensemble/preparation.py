@@ -15,6 +15,7 @@ from condflow.ensemble.plan import Plan
 from condflow.features.base_learners import BaseLearners
 from condflow.features.dependence import Found, find_dependence
 from condflow.features.encoding import Encoder
+from condflow.features.gaussian_process import GaussianProcess
 from condflow.features.inputs import Inputs
 from condflow.features.screening import relevant_columns
 from condflow.features.target_encoding import TargetEncoder, TargetEncoding
@@ -51,7 +52,12 @@ class Features:
         n_outputs = BaseLearners.n_outputs(encoder, train.lower.shape[1])
         plain = reads == set(COLUMNS)
         inputs = Inputs.plain(encoder) if plain else Inputs.rich(encoder, train.columns, n_outputs)
-        x, learners, encodings, streamed = inputs.transform(train.columns, None), None, [], 0.0
+        x, learners, encodings, streamed = (
+            inputs.transform(train.columns, None),
+            None,
+            [],
+            0.0 if stream else None,
+        )
         if "base_learners" in reads:
             encoded = x[:, 1 : 1 + encoder.width]
             if stream and len(encoder.categories):
@@ -59,10 +65,11 @@ class Features:
                 in_memory = TargetEncoder(encoder, levels, dense, train.points, train.weights)
                 tallies = in_memory.tallies(stream)
                 streamed = tallies.sum(axis=0)
-                encodings = [in_memory.encoding(streamed - fold) for fold in tallies]
-            learners, x[:, inputs.layout["base_learners"]] = BaseLearners.fit(
+                encodings = [in_memory.encoding(tallies.sum(axis=0) - fold) for fold in tallies]
+            learners, outputs = BaseLearners.fit(
                 encoder, encoded, train, folds, plan.effort.n_trees, rng, parallel, streamed
             )
+            x[:, inputs.layout["base_learners"]][:, : outputs.shape[1]] = outputs
         if validation is None:
             return cls(inputs, learners, TrainingData.of(x, [train]), encodings)
         x = np.vstack([x, inputs.transform(validation.columns, learners)])
@@ -77,11 +84,11 @@ class Features:
         parallel: Parallel,
     ) -> Self:
         """With the base learners' predictions out of these folds instead."""
-        assert self.base_learners and self.base_learners.process
+        assert self.process
         x, encoder, covariance = (
             self.data.x.copy(),
             self.inputs.encoder,
-            self.base_learners.process.covariance,
+            self.process.covariance,
         )
         x[:, self._predicted] = BaseLearners.fit(
             encoder,
@@ -96,7 +103,7 @@ class Features:
         return replace(self, data=self.data._replace(x=x))
 
     def dependence(self, schema: Schema, train: Examples, parallel: Parallel) -> Found | None:
-        if not (self.base_learners and (process := self.base_learners.process)):
+        if not (process := self.process):
             return None
         x, y, encoder = self.data.x, train.points, self.inputs.encoder
 
@@ -122,6 +129,10 @@ class Features:
         )
 
     @property
+    def process(self) -> GaussianProcess | None:
+        return self.base_learners.process if self.base_learners else None
+
+    @property
     def _predicted(self) -> slice:
         return self.inputs.layout["base_learners"]
 
@@ -141,7 +152,7 @@ class Features:
 
     @property
     def log_distances(self) -> Floats | None:
-        return self.data.x[:, self.remoteness[-1]].astype(float) if self.base_learners else None
+        return self.data.x[:, self.remoteness[-1]].astype(float) if self.process else None
 
     @cached_property
     def relevance(self) -> Floats:
@@ -149,7 +160,7 @@ class Features:
         encoder = self.inputs.encoder
         return (
             self.base_learners.relevance(encoder)
-            if self.base_learners
+            if self.base_learners and self.process
             else np.ones(encoder.n_columns)
         )
 
@@ -185,7 +196,7 @@ class Features:
                 used[layout["numbers"]] = self._relevant(rows)
             else:
                 used[layout[kind]] = 1.0
-        if self.base_learners:  # so that what matters little starts small and learns slowly
+        if self.process:  # so that what matters little starts small and learns slowly
             scales, sources = (
                 np.sqrt(self.relevance).clip(min=MIN_RELEVANCE),
                 self.inputs.encoder.sources,

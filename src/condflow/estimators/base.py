@@ -213,7 +213,7 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
         )
 
     def _learners(self) -> BaseLearners | None:
-        """The base learners, if the model has any."""
+        """The base learners, if the model has ones that measure distances."""
         return None
 
     def score(

@@ -6,6 +6,7 @@ from typing import Any
 # Importing the estimators registers every class that a file may hold.
 from condflow.ensemble import ensemble  # noqa: F401
 from condflow.estimators import baselines, conformal, kernels, networks  # noqa: F401
+from condflow.features import dependence  # noqa: F401
 from condflow.persistence import model_file
 
 

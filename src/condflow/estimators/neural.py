@@ -162,7 +162,8 @@ class NetworkEstimator(DensityEstimator):
         }
 
     def _learners(self) -> BaseLearners | None:
-        return self.ensemble_.base_learners
+        learners = self.ensemble_.base_learners
+        return learners if learners and learners.process else None
 
     def _conditional(self) -> Callable[[Floats], Density]:
         return self.ensemble_.density

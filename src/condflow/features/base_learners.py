@@ -13,7 +13,7 @@ from condflow.data.schema import Schema
 from condflow.data.subsampling import subsample
 from condflow.features.covariance import Covariance
 from condflow.features.encoding import Encoder
-from condflow.features.forest import Forest
+from condflow.features.forest import Forest, round_targets
 from condflow.features.gaussian_process import N_DISTANCES, GaussianProcess
 from condflow.features.target_encoding import TargetEncoder, TargetEncoding, has_many_levels
 from condflow.numerics.arrays import Floats, Index
@@ -124,12 +124,13 @@ class BaseLearners:
         n_trees: int,
         rng: np.random.Generator,
         parallel: Parallel,
-        streamed: Floats | float = 0.0,
+        streamed: Floats | float | None = None,
         covariance: Covariance | None = None,
     ) -> tuple[Self, Floats]:
         """The learners of all rows, and outputs for those rows that are out of fold.
 
-        Without `folds`, they are random. `streamed` is the levels' tally of further rows.
+        Without `folds`, they are random. `streamed` is the levels' tally of further rows. With
+        those there is no process, which would see too few of all rows to be worth its time.
         """
         levels, y, weights = encoder.levels(train.columns), train.points, train.weights
         n_folds, seed = N_FOLDS * (2 if len(train) < SMALL_TABLE else 1), int(rng.integers(2**63))
@@ -141,7 +142,7 @@ class BaseLearners:
         def fit_encoding(rows: Index, number: int) -> TargetEncoding:
             dense = encoded[rows, : encoder.n_dense]
             tally = TargetEncoder(encoder, levels[rows], dense, y[rows], weights[rows])
-            return tally.encoding(streamed)
+            return tally.encoding(0.0 if streamed is None else streamed)
 
         def fit_ridge(rows: Index, number: int) -> Ridge:
             rows = rows[subsample(len(rows), max(RIDGE_ROWS, ROWS_PER_SLOPE * encoder.width))]
@@ -159,6 +160,9 @@ class BaseLearners:
         forest, summaries = cross_fit(fit_forest, compact, folds, parallel)
         spreads = summaries[:, 2 * y.shape[1] : 3 * y.shape[1]]
         forest = replace(forest, least_spread=np.quantile(spreads, LEAST_SPREAD_LEVEL, axis=0))
+        if streamed is not None:
+            return cls(encoding, ridge, forest), np.hstack([linear, summaries, means])
+        y = round_targets(y)
         if covariance is None:
             covariance = Covariance.fit(compact, y, weights, _most_used(compact, forest), rng)
         process, (local,) = GaussianProcess.cross_fit(

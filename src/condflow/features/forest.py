@@ -22,7 +22,7 @@ MAX_FEATURES = 32  # tried at one split
 
 
 def round_targets(y: Floats) -> Floats:
-    """Rounded, so that the units of y cannot break a tie between two splits."""
+    """Rounded, so that the units of y cannot break a tie in any search."""
     return np.round(y / RESOLUTION) * RESOLUTION
 
 

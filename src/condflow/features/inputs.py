@@ -91,9 +91,8 @@ class Inputs:
                         encoded[:, : len(self.encoder.numbers)]
                     )
             if base_learners:
-                block[:, layout["base_learners"]] = base_learners.predict(
-                    self.encoder, columns[rows], encoded
-                )
+                outputs = base_learners.predict(self.encoder, columns[rows], encoded)
+                block[:, layout["base_learners"]][:, : outputs.shape[1]] = outputs
 
         spread(fill, slices(len(columns), min(BLOCK_ROWS, BLOCK_INPUTS // self.width)))
         return x
