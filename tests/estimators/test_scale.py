@@ -40,8 +40,9 @@ def test_streamed_rows_improve_on_the_sample_whatever_their_order(small_chunks, 
     streamed = network(epochs=8, early_stopping=True).fit_parquet(tmp_path, "y")
     sample = rows.sample(500, seed=0)
     sampled = network().fit(sample.drop("y"), sample["y"])
-    assert streamed.score(test, test["y"]) > sampled.score(test, test["y"]) + 0.2
-    assert streamed.score(test, test["y"]) > 0.88 - 0.2  # the truth's score
+    truth = 0.88
+    assert sampled.score(test, test["y"]) < truth - 0.1
+    assert streamed.score(test, test["y"]) > truth - 0.05
 
 
 def test_a_file_that_fits_gives_the_usual_model(tmp_path):
