@@ -120,3 +120,15 @@ def test_survival_goes_on_after_the_end_of_a_study():
     model = fit(X, np.minimum(life, 7), y_upper=np.where(life > 7, np.inf, life))
     with pytest.warns(ExtrapolationWarning):
         assert 0.6 < model.predict_dist(X).sf(12).mean() / truth.sf(12) < 1.6
+
+
+def test_calibration_does_not_throw_narrow_rows_off_their_targets():
+    rng, X = table(3000, 33)
+    narrow = X[:, 0] > 1
+    y = np.where(
+        narrow, 0.5 + 0.01 * X[:, 1] + 0.005 * rng.normal(size=3000), 0.5 + rng.gamma(2, 3, 3000)
+    )
+    y[:20] = 0
+    inside = X[:, 0] > 1.3
+    low, high = fit(X, y).predict_dist(X[inside]).interval(0.9)
+    assert np.mean((low < y[inside]) & (y[inside] < high)) > 0.8

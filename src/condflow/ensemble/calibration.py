@@ -27,6 +27,7 @@ KNOT_RATIO = 3.0  # of the rows beyond one knot to those beyond the next
 MIN_SPACING, WIDE_GAP = 0.05, 0.5  # between knots, and between values that both get one
 COMMON_SHARE = 0.05  # of the rows, from which a value of a grid gets knots of its own
 CHANCE = 1.0  # standard errors by which the average prediction may differ from the data
+ATTEMPTS = ((CHANCE, 0.015), (20.0, 0.05))  # those errors, and the nats a row that each may cost
 EMPTY, NEGLIGIBLE = 0.2, 1e-6  # the fewest rows expected between two knots, and beyond them all
 JOINT_ROWS, JOINT_DRAWS = 2000, 25  # for each row
 
@@ -42,7 +43,17 @@ def calibrate(
             return _calibrate_masses(axes, train, predict)
         if axes[0].is_linear and np.isfinite(train.upper - train.lower).all():
             return (_shifted(axes[0], Marginal.of(axes[0], train, predict)),)
-        return (_calibrate_axis(axes[0], Marginal.of(axes[0], train, predict), sampled),)
+        return (_harmless(axes[0], Marginal.of(axes[0], train, predict), sampled),)
+
+
+def _harmless(axis: Axis, marginal: Marginal, sampled: bool) -> Axis:
+    """A move that suits the wide rows can throw narrow ones off their targets: then do less."""
+    before = marginal.log_likelihood(None)
+    for errors, max_loss in ATTEMPTS:
+        calibrated = _calibrate_axis(axis, marginal, sampled, errors)
+        if marginal.log_likelihood(calibrated.calibration) > before - max_loss:
+            return calibrated
+    return axis
 
 
 def _shifted(axis: Axis, marginal: Marginal) -> Axis:
@@ -52,7 +63,8 @@ def _shifted(axis: Axis, marginal: Marginal) -> Axis:
     return replace(axis, offsets=axis.offsets + excess)
 
 
-def _calibrate_axis(axis: Axis, marginal: Marginal, sampled: bool) -> Axis:
+def _calibrate_axis(axis: Axis, marginal: Marginal, sampled: bool, errors: float) -> Axis:
+    """`errors` takes the place of `CHANCE` on a side that has no Pareto tail."""
     edges, n = axis.mass_edges, marginal.counts.sum()
     if not len(knots := _knots(edges, marginal)):
         return axis
@@ -69,7 +81,9 @@ def _calibrate_axis(axis: Axis, marginal: Marginal, sampled: bool) -> Axis:
     )
     root = np.sqrt(n * np.where(upper_half, 1 - observed, observed).clip(min=0))
     chance[np.isin(knots, edges) & (root > 0) & (not sampled)] = 0.0
-    limits = np.maximum(root + np.outer([-1, 1], CHANCE * chance / 2), 0.0) ** 2 / n
+    in_tail = np.isin(np.where(upper_half, 1, -1), [tail.side for tail in tails])
+    chance *= np.where(in_tail, CHANCE, errors)
+    limits = np.maximum(root + np.outer([-1, 1], chance / 2), 0.0) ** 2 / n
     wanted = _increasing(np.clip(expected, *np.where(upper_half, 1 - limits[::-1], limits)), n)
 
     indices = [np.inf, np.inf]

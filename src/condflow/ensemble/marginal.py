@@ -12,6 +12,7 @@ from condflow.distribution.density import Density, Univariate
 from condflow.numerics.arrays import Floats, Index
 from condflow.numerics.quadrature import sobol_points
 from condflow.targets.axis import Axis
+from condflow.targets.warps import MonotoneSpline
 
 SAMPLE_SHARE, SAMPLE_LIMITS = 0.2, (1000, 20_000)  # of the rows, whose predictions are averaged
 MAX_ORDERED = 30_000  # rows. With more, the sample is steady as it is.
@@ -19,7 +20,7 @@ SEARCH_ROUNDS, SEARCH_TOLERANCE = 12, 2e-3  # in normal scores
 SEARCH_ENDS = np.array([-30.0, -6.0, -3.0, 3.0, 6.0, 30.0])  # in asinh of the latent value
 DRAWS, FILLED_LEVELS = 2**14, np.linspace(0.002, 0.998, 499)
 MEAN_SCORES = np.linspace(-5.5, 5.5, 2001)
-SMALLEST = 1e-15
+SMALLEST, WORST_SCORE = 1e-15, -50.0
 
 
 class QuantileTable(NamedTuple):
@@ -76,6 +77,15 @@ class Marginal:
             first, last = self.cdf_by_row(np.stack([lower, upper]))
             below[inside] = np.nan_to_num((cdf_by_row - first) / (last - first), nan=0.5)[inside]
         return below.clip(0, 1) @ self.shares
+
+    def log_likelihood(self, spline: MonotoneSpline | None) -> float:
+        """The rows' average, with this calibration of the latent axis."""
+        ends = np.stack([self.lower, self.upper])
+        (lower, upper), slopes = spline.forward(ends) if spline else (ends, np.ones_like(ends))
+        scores = self.predicted.logpdf(lower[None])[0] + np.log(slopes[0])
+        if (wide := self.lower < self.upper).any():
+            scores[wide] = self.predicted.log_mass(lower[None], upper[None])[0, wide]
+        return float(self.shares @ np.fmax(scores, WORST_SCORE))
 
     def tabulated(self, levels: Floats, guesses: Floats) -> QuantileTable:
         """A table that has grown around each of these levels until it is accurate there."""
