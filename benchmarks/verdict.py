@@ -70,7 +70,7 @@ class Counts(Univariate):
         return np.log(stats.nbinom.sf(y, *self._law))
 
     def quantile(self, z: Floats) -> Floats:
-        return stats.nbinom.ppf(special.ndtr(z), *self._law)
+        return np.maximum(stats.nbinom.ppf(special.ndtr(z), *self._law), 0)
 
     def mean(self) -> Floats:
         return self.means

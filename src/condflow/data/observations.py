@@ -76,12 +76,12 @@ def read_groups(groups: Any, n_rows: int) -> NDArray[np.intp] | None:
     return np.unique(read_labels(groups, n_rows), return_inverse=True)[1]
 
 
-def read_labels(groups: Any, n_rows: int) -> np.ndarray:
+def read_labels(groups: Any, n_rows: int, argument: str = "groups") -> np.ndarray:
     """Each row's group, as numbers or as text."""
-    labels = _read_vector(groups, "groups", n_rows)
+    labels = _read_vector(groups, argument, n_rows)
     missing = labels != labels if labels.dtype != object else _is_missing(labels).astype(bool)
     if missing.any():
-        raise RowError("groups has a missing value in row ", missing.argmax(), ".")
+        raise RowError(f"{argument} has a missing value in row ", missing.argmax(), ".")
     if labels.dtype == object:
         labels = np.array(labels.tolist())  # numbers stay numbers, whatever held them
     return labels if labels.dtype.kind in "biuf" else labels.astype(str)

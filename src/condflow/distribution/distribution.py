@@ -8,13 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
+from condflow.data.observations import read_labels
 from condflow.distribution import regions
 from condflow.distribution.broadcasting import RowWise, numbers, probabilities
 from condflow.distribution.density import JOINT_VALUES, Joint, Univariate
 from condflow.distribution.expectations import PANEL_VALUES
 from condflow.distribution.pointwise import GRID_TOLERANCE
-from condflow.distribution.pooling import Pooled, PooledJoint
+from condflow.distribution.pooling import pool_groups
 from condflow.distribution.regions import PROFILE_VALUES, Region
+from condflow.distribution.total import Total
 from condflow.numerics.arrays import Floats
 
 BOTH_ENDS = (-np.inf, np.inf)  # what a moment depends on
@@ -307,11 +309,108 @@ class Distribution(RowWise):
             return self
         return self._over(self._marginals.marginal(target), [self.names[target]])
 
-    def pool(self, weights: ArrayLike | None = None) -> Self:
-        """The weighted mixture of the rows, as one row: the distribution over a population."""
-        shares = self._per_row(numbers(1.0 if weights is None else weights, "weights"), "weights")
+    def bin_masses(self, edges: ArrayLike) -> Floats:
+        """The probability of each bin, for each row.
+
+        As in `numpy.histogram`, a bin holds its lower edge, and the last one holds both.
+
+        Parameters
+        ----------
+        edges : array of shape (k + 1,)
+            Rising values. The first and the last may be infinite.
+
+        Returns
+        -------
+        array of shape (k, n), or (k, n, d) with each target on its own
+            Summed over the rows, it is the expected histogram.
+
+        Examples
+        --------
+        >>> from condflow.simulators import Econ
+        >>> dist = Econ().predict_dist([[0.0], [1.0]])
+        >>> dist.bin_masses([-np.inf, 0, 1, np.inf]).round(2).T
+        array([[0.5 , 0.34, 0.16],
+               [0.31, 0.19, 0.5 ]])
+        """
+        at = numbers(edges, "edges")
+        if at.ndim != 1 or len(at) < 2 or not (at[:-1] < at[1:]).all():
+            raise ValueError("edges must be a list of two or more rising numbers, without NaN.")
+        self._flagged(at[np.isfinite(at)])
+
+        def masses(density: Univariate) -> Floats:
+            cdf, sf = density.tails(np.vstack([density.below(at[:-1, None]), at[-1:, None]]))
+            between = np.where(cdf[1:] < 0.5, np.diff(cdf, axis=0), -np.diff(sf, axis=0))
+            return np.maximum(between, 0.0).T
+
+        def query(block: Any) -> Floats:
+            return np.stack([masses(block.marginal(j)) for j in range(d)], axis=-1)
+
+        d, k = self.n_targets, len(at) - 1
+        chunks = self._chunks if d == 1 else self._marginals
+        found = chunks.gather(query, values=k, shape=(k, d))[0].swapaxes(0, 1)
+        return found.reshape(k, len(self), *self._target_axis)
+
+    def _weights(self, weights: ArrayLike | None) -> Floats:
+        return self._per_row(numbers(1.0 if weights is None else weights, "weights"), "weights")
+
+    def pool(self, weights: ArrayLike | None = None, *, by: ArrayLike | None = None) -> Self:
+        """The mixture of the rows: the distribution of one that is picked at random.
+
+        Parameters
+        ----------
+        weights : array of shape (n,), optional
+            How likely each row is to be picked. By default, equally.
+        by : array of shape (n,), optional
+            Labels. Each label's rows are pooled on their own.
+
+        Returns
+        -------
+        Distribution
+            One row, or one for each distinct label, in the order of `numpy.unique(by)`.
+
+        Examples
+        --------
+        >>> from condflow.simulators import Econ
+        >>> dist = Econ().predict_dist([[1.0], [2.0], [3.0]])
+        >>> dist.pool(by=["b", "a", "b"]).mean().round(2)
+        array([4., 5.])
+        """
+        shares = self._weights(weights)
         if not np.isfinite(shares).all() or (shares < 0).any() or not shares.any():
             raise ValueError("Pooling needs rows whose weights are finite, >= 0 and not all zero.")
-        chunks = self._chunks if shares.all() else self._chunks.select(np.flatnonzero(shares))
-        kind = Pooled if self.n_targets == 1 else PooledJoint
-        return self.of(kind(chunks, shares[shares > 0] / shares.sum(), self.n_targets), self.names)
+        labels = np.zeros(len(self)) if by is None else read_labels(by, len(self), "by")
+        return self._over(pool_groups(self._chunks, shares, labels), self.names)
+
+    def total(self, weights: ArrayLike | None = None) -> Self:
+        """The distribution of the sum of the rows, taken as independent. It uses no random draws.
+
+        Parameters
+        ----------
+        weights : array of shape (n,), optional
+            Each row's value is multiplied by its weight, which may be negative or zero.
+
+        Returns
+        -------
+        Distribution
+            One row.
+
+        Examples
+        --------
+        >>> from condflow.simulators import Econ
+        >>> total = Econ().predict_dist(np.zeros((100, 1))).total()  # of 100 standard normals
+        >>> total.ppf([0.025, 0.995]).round(1)
+        array([-19.6,  25.8])
+        """
+        if self.n_targets > 1:
+            raise ValueError(
+                f"total takes one target. Choose it with marginal({self.names[0]!r}).total()."
+            )
+        factors = self._weights(weights)
+        if not np.isfinite(factors).all() or not factors.any():
+            raise ValueError("A total needs rows whose weights are finite and not all zero.")
+        rows = np.flatnonzero(factors)
+        if len(rows) == 1 and factors[rows[0]] == 1:
+            return self[rows]
+        self._flagged(BOTH_ENDS)
+        chunks = self._chunks if factors.all() else self._chunks.select(rows)
+        return self.of(Total(chunks, factors[rows]), self.names)
