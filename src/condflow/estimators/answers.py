@@ -89,8 +89,8 @@ class Answers:
                 yield f"{name}_{level:.12g}", getattr(dist, name)(level, tail=self.tail)
 
 
-def answer(model: Any, X: Any, answers: Answers) -> dict[str, Floats]:
-    return answers.of(predict_dist(model, X))
+def answer(model: Any, X: Any, answers: Answers, X_error: Any = None) -> dict[str, Floats]:
+    return answers.of(predict_dist(model, X, X_error))
 
 
 def check_kept(keep: Sequence[str], names: Sequence[str]) -> None:

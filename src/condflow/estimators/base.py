@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from copy import copy
+from copy import copy, deepcopy
 from functools import partial
 from os import PathLike
 from typing import Any, Self
@@ -23,10 +23,11 @@ from condflow.densities.transformed_target import in_target_units
 from condflow.distribution.broadcasting import numbers
 from condflow.distribution.density import Density, Rows
 from condflow.distribution.distribution import Distribution
+from condflow.estimators.feature_errors import average_over_errors, read_errors, through_table
 from condflow.features.base_learners import BaseLearners, linear_errors
 from condflow.features.encoding import Encoder
 from condflow.features.novelty import Novelty
-from condflow.numerics.arrays import Floats
+from condflow.numerics.arrays import Floats, Index
 from condflow.numerics.parallel import slices, spread
 from condflow.persistence import model_file
 from condflow.targets.outliers import set_outliers_apart
@@ -152,10 +153,34 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
         if names is not None:
             raise AttributeError("The names of the features are set by fit.")
 
-    def predict_dist(self, X: Any) -> Distribution:
-        """One distribution for each row of X."""
+    def predict_dist(self, X: Any, X_error: Any = None) -> Distribution:
+        """One distribution for each row of X.
+
+        Parameters
+        ----------
+        X : array or data frame
+        X_error : number, array, dict or data frame, optional
+            Standard deviations of independent Gaussian errors in the features, beyond those that
+            the training rows had: one for all numeric columns, an array of shape (p,) or (n, p),
+            or by column name. A date's is in days. Predictions are averaged over these errors.
+
+        Examples
+        --------
+        >>> from condflow import NeighborKDE
+        >>> x = np.linspace(0, 10, 500)
+        >>> model = NeighborKDE().fit({"x": x}, 2 * x + 0.1 * np.sin(99 * x))
+        >>> model.predict_dist({"x": 5.0}, X_error={"x": 1.0}).std().round(1)
+        array([2.])
+        """
         check_is_fitted(self)
         columns = self.schema_.read(X)
+        if X_error is None:
+            return self._predict_columns(columns)
+        errors = read_errors(X_error, self.schema_, columns)
+        return average_over_errors(partial(_perturbed, copy(self)), columns, errors)
+
+    def _predict_columns(self, columns: Floats) -> Distribution:
+        """`predict_dist`, for rows of `schema_.read(X)`."""
         return Distribution(
             partial(_density, self._conditional(), self.target_space_, columns),
             len(columns),
@@ -164,9 +189,27 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
             uncensored=self.target_space_.axes[0].uncensored,
         )
 
-    def predict(self, X: Any) -> Floats:
-        """The mean of each row's distribution."""
-        return self.predict_dist(X).mean()
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The mean of each row's distribution.
+
+        Parameters
+        ----------
+        X : array or data frame
+        return_std : bool
+            Give a pair: the means and the standard deviations, each of shape (n,) or (n, d).
+
+        Examples
+        --------
+        >>> from condflow import NeighborKDE, simulators
+        >>> X, y = simulators.Econ().sample(200, random_state=0)
+        >>> mean, std = NeighborKDE().fit(X, y).predict(X[:3], return_std=True)
+        >>> mean.shape, std.shape
+        ((3,), (3,))
+        """
+        dist = self.predict_dist(X)
+        if not return_std:
+            return dist.mean()
+        return tuple(dist._mean_and_std()) if dist.n_targets == 1 else (dist.mean(), dist.std())
 
     def predict_quantiles(self, X: Any, quantiles: ArrayLike) -> Floats:
         """Shape (n, q), or (n, q, d) for several targets."""
@@ -251,8 +294,21 @@ def _density(
     return in_target_units(conditional(columns[rows]), space.axes)
 
 
-def predict_dist(model: Any, X: Any) -> Distribution:
-    """`model.predict_dist(X)`, also through a `Pipeline` or a fitted search."""
+def _perturbed(model: DensityEstimator, columns: Floats, rows: Index) -> Distribution:
+    return model._predict_columns(columns)
+
+
+def predict_dist(model: Any, X: Any, X_error: Any = None) -> Distribution:
+    """`model.predict_dist(X, X_error)`, also through a `Pipeline` or a fitted search.
+
+    The errors belong to X's own columns, before any step transforms them.
+    """
+    if X_error is not None:
+        model = getattr(model, "best_estimator_", model)
+        if isinstance(model, DensityEstimator):
+            return model.predict_dist(X, X_error)
+        # A copy, since the model may be fitted again while the distribution lives.
+        return through_table(partial(predict_dist, deepcopy(model)), X, X_error)
     if hasattr(model, "predict_dist"):
         return model.predict_dist(X)
     if hasattr(model, "best_estimator_"):
