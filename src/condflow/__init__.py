@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         MixtureDensityNetwork,
         NormalizingFlowNetwork,
     )
+    from condflow.evaluation.explanation import explain
     from condflow.nn.flow_head import FlowHead
     from condflow.targets.target import Target
 
@@ -34,6 +35,7 @@ __all__ = [
     "NeighborKDE",
     "NormalizingFlowNetwork",
     "Target",
+    "explain",
     "load",
     "predict_dist",
     "predict_partitions",
@@ -53,6 +55,7 @@ _HOMES = {
         "MixtureDensityNetwork",
         "NormalizingFlowNetwork",
     ],
+    "evaluation.explanation": ["explain"],
     "nn.flow_head": ["FlowHead"],
     "targets.target": ["Target"],
 }

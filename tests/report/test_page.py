@@ -40,6 +40,15 @@ def linear():
 
 
 @pytest.mark.usefixtures("no_charts")
+def test_example_rows_show_what_each_feature_adds(linear):
+    text = words(render_report(linear, *linear_table(300), baselines={}), "examples")
+    pattern = r"average row (\S+) size: (\S+) (\S+) town: \w (\S+) mean (\S+)"
+    base, size, of_size, of_town, mean = np.array(re.findall(pattern, text)[-1], dtype=float)
+    assert base + of_size + of_town == pytest.approx(mean, abs=0.02)
+    assert of_size == pytest.approx(3 * size - base, abs=0.15)
+
+
+@pytest.mark.usefixtures("no_charts")
 class TestVerdict:
     def test_the_true_model_holds_up_and_beats_cross_validated_baselines(self):
         truth = simulators.HeteroscedasticSine()

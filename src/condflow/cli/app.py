@@ -41,6 +41,9 @@ Results = Annotated[
     option("PATH", "A .csv, .tsv (or .gz), .parquet, .xlsx or .json file.", "--output", "-o"),
 ]
 Keep = Annotated[Names, option("COL,...", "Copy these input columns to the output.")]
+Errors = Annotated[
+    Names, option("COL=SD,...", "A feature's known error: a number, or a column of the file.")
+]
 Weight = Annotated[str | None, option("COL", "How much each row counts. Default: as in fitting.")]
 Json = Annotated[bool, option(None, "Give the result as JSON.", "--json")]
 Seed = Annotated[int, option("N", "The same seed gives the same result.", min=0, max=2**32 - 1)]
@@ -162,6 +165,7 @@ def predict(
     expected_shortfall: Annotated[Names, option("P,...", "0.99: the mean of the worst 1%.")] = None,
     tail: Annotated[Literal["lower", "upper"] | None, option(None, "Which end is worst.")] = None,
     keep: Keep = None,
+    error: Errors = None,
     scheduler: Annotated[str | None, option("ADDRESS", "Compute on this Dask cluster.")] = None,
     as_json: Json = False,
     *,
@@ -187,7 +191,7 @@ def predict(
         tail=tail,
     )
     work = partial(predicting.answer_batches, answers, scheduler)
-    predicting.stream(work, model, file, output, keep, as_json, reading.parsed())
+    predicting.stream(work, model, file, output, keep, as_json, reading.parsed(), error=error)
 
 
 @command("sample wages.condflow applicants.csv -n 1000 --keep name -o draws.parquet")
@@ -199,6 +203,7 @@ def sample(
         int, option("N", "Draws for each row.", "--draws", "-n", min=1, max=10_000_000)
     ] = 100,
     keep: Keep = None,
+    error: Errors = None,
     seed: Seed = 0,
     as_json: Json = False,
     *,
@@ -208,7 +213,47 @@ def sample(
     from condflow.cli import predicting
 
     work = partial(predicting.sample_batches, draws, seed)
-    predicting.stream(work, model, file, output, keep, as_json, reading.parsed(), draws)
+    predicting.stream(work, model, file, output, keep, as_json, reading.parsed(), draws, error)
+
+
+@command(
+    "explain wages.condflow applicants.csv --background wages.csv --keep name -o why.xlsx",
+    "explain wages.condflow applicants.csv --above 100000",
+)
+def explain(
+    model: Model,
+    file: File,
+    output: Results = None,
+    quantile: Annotated[Names, option("P", "Explain this quantile.", "--quantile", "-q")] = None,
+    above: Annotated[Names, option("T", "Explain the probability of exceeding T.")] = None,
+    below: Annotated[Names, option("T", "Explain the probability of T or less.")] = None,
+    target: Annotated[str | None, option("COL", "Of several targets.", "--target", "-t")] = None,
+    background: Annotated[
+        Path | None, option("PATH", "Rows to compare with. Default: those of FILE.")
+    ] = None,
+    max_background: Annotated[int, option("N", "Use a sample of so many of them.", min=1)] = 100,
+    evaluations: Annotated[int, option("N", "Predictions to spend on a row.", min=1)] = 4000,
+    keep: Keep = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+    *,
+    reading: Reading,
+) -> None:
+    """Show how much each column adds to each row's mean, quantile or probability.
+
+    The base and a row's Shapley values add up to its answer, which by default is the mean.
+    """
+    from condflow.cli import explaining, predicting
+    from condflow.io.writers import check_output
+
+    asked = {"quantile": quantile, "above": above, "below": below}
+    what = explaining.chosen_answer({k: numbers(v, f"--{k}") for k, v in asked.items()})
+    if background:
+        check_output(output, background)
+    options = reading.parsed()
+    settings = (what, target, background, max_background, evaluations, seed, options)
+    work = partial(explaining.explain_batches, *settings)
+    predicting.stream(work, model, file, output, keep, as_json, options, shows_progress=False)
 
 
 @command(

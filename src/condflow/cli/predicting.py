@@ -5,10 +5,12 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from copy import copy
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from condflow.cli.feature_errors import ErrorOptions
 from condflow.cli.options import Names
 from condflow.cli.summary import load_model
 from condflow.cli.terminal import note
@@ -26,7 +28,14 @@ DRAWS_AT_ONCE = 500_000
 CONNECT_SECONDS = 10
 MAX_PENDING = 64  # batches on a cluster at once
 
-Batches = Iterator[tuple[pl.DataFrame, dict[str, pl.Series]]]  # features, and columns to keep
+
+class InputRows(NamedTuple):
+    X: pl.DataFrame
+    kept: dict[str, pl.Series]  # columns to copy to the output
+    X_error: dict[str, Any] | None
+
+
+Batches = Iterator[InputRows]
 Frames = Generator[pl.DataFrame]  # rows of the output
 
 
@@ -35,25 +44,25 @@ def answer_batches(
 ) -> Frames:
     if scheduler:
         return _on_cluster(scheduler, model, batches, answers)
-    return (_beside(kept, answer(model, X, answers)) for X, kept in batches)
+    return (beside(kept, answer(model, X, answers, errors)) for X, kept, errors in batches)
 
 
 def sample_batches(draws: int, seed: int, model: DensityEstimator, batches: Batches) -> Frames:
     rng, done, step = np.random.default_rng(seed), 0, max(1, DRAWS_AT_ONCE // draws)
     check_kept(["row", "draw"], model.target_names_)
-    for X, kept in batches:
-        dist = model.predict_dist(X)
+    for X, kept, errors in batches:
+        dist = model.predict_dist(X, errors)
         for start in range(0, len(X), step):
             part = dist[start : start + step]
             values = part.sample(draws, random_state=rng).reshape(draws, len(part), -1).T
             row, draw = np.divmod(np.arange(len(part) * draws), draws)
             columns = {"row": done + start + row + 1, "draw": draw + 1}
             columns |= zip(model.target_names_, values.reshape(len(values), -1), strict=True)
-            yield _beside({name: series[start + row] for name, series in kept.items()}, columns)
+            yield beside({name: series[start + row] for name, series in kept.items()}, columns)
         done += len(X)
 
 
-def _beside(kept: dict[str, pl.Series], columns: dict[str, np.ndarray]) -> pl.DataFrame:
+def beside(kept: dict[str, pl.Series], columns: dict[str, np.ndarray]) -> pl.DataFrame:
     check_kept(list(kept), list(columns))
     return pl.DataFrame(kept | columns)
 
@@ -67,12 +76,14 @@ def stream(
     as_json: bool,
     reading: ReadOptions,
     results_per_row: int = 1,
+    error: Names = None,
+    shows_progress: bool = True,
 ) -> None:
     check_output(output, path, file)
-    model, n_rows = load_model(path), 0
+    model, n_rows, errors = load_model(path), 0, ErrorOptions(error)
     with (
-        open_features(model, file, reading, mentioned(keep)) as features,
-        progress_bar("Predicting", "auto" if output else False) as advance,
+        open_features(model, file, reading, [*mentioned(keep), *errors.names]) as features,
+        progress_bar("Predicting", "auto" if output and shows_progress else False) as advance,
     ):
         source = features.reader.source
         kept = resolve(keep, source)
@@ -81,9 +92,11 @@ def stream(
 
         def batches() -> Batches:
             nonlocal n_rows
-            for batch in source.batches(list(dict.fromkeys(features.columns + kept))):
+            wanted = features.columns + kept + errors.columns(features)
+            for batch in source.batches(list(dict.fromkeys(wanted))):
                 X = features.read(batch)
-                yield X, {name: batch[name].raw for name in kept}
+                copied = {name: batch[name].raw for name in kept}
+                yield InputRows(X, copied, errors.read(features, batch))
                 n_rows += len(X)
                 advance(source.progress())
 
@@ -117,11 +130,11 @@ def _on_cluster(
             while len(pending) > leave:
                 kept, future = pending.popleft()
                 try:
-                    yield _beside(kept, future.result())
+                    yield beside(kept, future.result())
                 except KilledWorker as error:
                     raise OSError(f"The cluster's workers keep dying: {error}") from None
 
-        for X, kept in batches:
-            pending.append((kept, client.submit(answer, shared, X, answers, pure=False)))
+        for X, kept, errors in batches:
+            pending.append((kept, client.submit(answer, shared, X, answers, errors, pure=False)))
             yield from finished(leave=min(2 * sum(client.nthreads().values()), MAX_PENDING))
         yield from finished(leave=0)

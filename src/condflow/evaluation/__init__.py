@@ -4,6 +4,7 @@ from condflow.estimators.baselines import LinearBaseline, NoFeaturesBaseline
 from condflow.evaluation.comparison import Comparison, baselines, compare, compare_fitted, summarize
 from condflow.evaluation.divergences import hellinger, js_divergence, kl_divergence
 from condflow.evaluation.estimates import Estimate
+from condflow.evaluation.explanation import Explanation, explain
 from condflow.evaluation.importance import Importance, permutation_importance
 from condflow.evaluation.scores import (
     cde_loss,
@@ -20,6 +21,7 @@ from condflow.evaluation.scores import (
 __all__ = [
     "Comparison",
     "Estimate",
+    "Explanation",
     "Importance",
     "LinearBaseline",
     "NoFeaturesBaseline",
@@ -30,6 +32,7 @@ __all__ = [
     "coverage",
     "crps",
     "energy_score",
+    "explain",
     "hellinger",
     "interval_width",
     "js_divergence",

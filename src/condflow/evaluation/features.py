@@ -13,7 +13,7 @@ from condflow.data.containers import as_table
 from condflow.data.schema import UNSEEN, Column, Schema
 from condflow.data.values import listing, locate
 from condflow.evaluation.formatting import number
-from condflow.numerics.arrays import Floats
+from condflow.numerics.arrays import Floats, Index
 
 NEW = "(new category)"  # a model treats all unseen categories as one
 MAX_CATEGORIES = 20
@@ -121,11 +121,15 @@ class Features:
         fixed = [feature.typical_row if row is None else row % len(self) for feature in self.each]
         sources = np.tile(fixed, (len(rows), 1))
         sources[:, j] = rows
+        return self.mixed(sources), self.each[j].values[rows]
+
+    def mixed(self, sources: Index) -> Any:
+        """A table whose cell (i, j) is that of row `sources[i, j]`."""
         if isinstance(self.table, np.ndarray) and (names := self.table.dtype.names):
             fields = {name: self.table[name][sources[:, k]] for k, name in enumerate(names)}
-            return record_array(fields), self.each[j].values[rows]
+            return record_array(fields)
         if isinstance(self.table, np.ndarray):
-            return np.take_along_axis(self.table, sources, axis=0), self.each[j].values[rows]
+            return np.take_along_axis(self.table, sources, axis=0)
         columns = zip(self.table.iter_columns(), sources.T, strict=True)
-        varied = self.table[rows].with_columns(column[source] for column, source in columns)
-        return varied.to_native(), self.each[j].values[rows]
+        new = (column[source] for column, source in columns)
+        return self.table[sources[:, 0]].with_columns(new).to_native()

@@ -21,6 +21,7 @@ from condflow.plots.checks import draw_coverage, draw_pit
 from condflow.report import charts
 from condflow.report.charts import THIRD, chart
 from condflow.report.ranking import rank_features
+from condflow.report.reasons import explain_rows
 from condflow.report.surprises import find_surprises
 
 MAX_ROWS = 100_000
@@ -72,6 +73,7 @@ def render_report(
     n_draws = int(np.clip(MAX_DRAWS // len(evidence), *DRAWS_PER_ROW))
     draws = evidence.dist.sample(n_draws, random_state=0).reshape(n_draws, len(evidence), -1)
     surprising, odds = find_surprises(given)
+    examples = _examples(evidence)
     kinds = getattr(evidence.estimator, "target_", ())
 
     environment = Environment(
@@ -108,7 +110,8 @@ def render_report(
         is_clear=is_clear,
         panels=[_panel(evidence, j, draws, verdict.scan) for j in paneled],
         listed=main[:LISTED_FEATURES],
-        examples=_examples(evidence),
+        examples=examples,
+        reasons=explain_rows(evidence, [row for row, _ in examples]),
         surprising=surprising,
         odds=odds,
     )
