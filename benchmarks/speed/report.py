@@ -9,7 +9,7 @@ from benchmarks.accuracy.report import fill, markdown
 from benchmarks.accuracy.store import Store
 from benchmarks.speed.large import PARQUET, SIZES
 from benchmarks.speed.measuring import Figures
-from benchmarks.speed.survey import ESTIMATORS, QUERIES, SHOWN
+from benchmarks.speed.survey import ESTIMATORS, METHODS, SHOWN
 
 PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
 STORE = Store(Store().folder / "speed")
@@ -128,7 +128,8 @@ def survey(results: Results) -> Iterator[Table]:
         for key in results[ESTIMATORS[0]]
     ]
     yield Table(["", *ESTIMATORS], rows)
-    rows = [[f"`{q}`", *(cell(results[f"{name}.{q}"]) for name in ESTIMATORS)] for q in QUERIES]
+    timed = [method for method in METHODS if f"{ESTIMATORS[0]}.{method}" in results]
+    rows = [[f"`{q}`", *(cell(results[f"{name}.{q}"]) for name in ESTIMATORS)] for q in timed]
     yield Table([" / ".join(f"{n:,}" for n in SHOWN) + " rows", *ESTIMATORS], rows)
 
 

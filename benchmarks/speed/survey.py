@@ -25,7 +25,7 @@ ESTIMATORS = (
 )
 SHOWN = (1, 1_000, 1_000_000)
 # The seconds that each number of rows may take. The sizes not shown serve to foresee the next.
-LADDER = {1: np.inf, 50: np.inf, 1_000: 4.0, 20_000: 1.5, 1_000_000: 4.0}
+LADDER = {1: np.inf, 50: 60.0, 1_000: 4.0, 20_000: 1.5, 1_000_000: 4.0}
 # The methods that get longer for the largest size, and how long.
 COMMON, COMMON_SECONDS = ("logpdf", "ppf", "sample"), 30.0
 LARGE_FITS = {"ConditionalKDE": 200_000, "NeighborKDE": 200_000}  # their limit; else a million
@@ -53,7 +53,17 @@ QUERIES: dict[str, Query] = {
     "region_above": lambda dist, y: dist.region_above(-2.0).size,
     "marginal": lambda dist, y: dist.marginal(0).cdf(y),
     "pool": lambda dist, y: dist.pool().cdf(0.0),
+    "total": lambda dist, y: dist.total().ppf(0.995),
+    "bin_masses": _call("bin_masses", np.linspace(-3, 3, 11)),
 }
+# What needs the model and its rows, or a further argument of a method above.
+CALLS: dict[str, Callable[[Any, np.ndarray], Any]] = {
+    "pool(by=)": lambda model, X: model.predict_dist(X).pool(by=np.arange(len(X)) % 100).cdf(0.0),
+    "predict(return_std=True)": lambda model, X: model.predict(X, return_std=True),
+    "predict_dist(X_error=).ppf": lambda model, X: model.predict_dist(X, X_error=0.1).ppf(0.9),
+    "explain": lambda model, X: condflow.explain(model, X, background=generated(100)[0]),
+}
+METHODS = (*QUERIES, *CALLS)
 
 
 def _fit(name: str, path: Path, scale: float) -> Figures:
@@ -79,7 +89,13 @@ def _fit_large(name: str, scale: float) -> Figures:
 
 def _climb(model: Any, method: str, X: np.ndarray, y: np.ndarray, scale: float) -> Figures:
     """Seconds at each size. A key that starts with "about" is foreseen from a smaller size."""
-    figures, per_row, query = {}, 0.0, QUERIES[method]
+    figures, per_row = {}, 0.0
+
+    def ask(n: int) -> Any:
+        if method in CALLS:
+            return CALLS[method](model, X[:n])
+        return QUERIES[method](model.predict_dist(X[:n]), y[:n])
+
     for n, allowed in (
         LADDER | {max(LADDER): COMMON_SECONDS} if method in COMMON else LADDER
     ).items():
@@ -88,7 +104,7 @@ def _climb(model: Any, method: str, X: np.ndarray, y: np.ndarray, scale: float) 
                 figures[f"about {n}"] = per_row * n
             continue
         with usage() as used:
-            seconds = best_time(lambda n=n: query(model.predict_dist(X[:n]), y[:n]), 0.05 * scale)
+            seconds = best_time(lambda n=n: ask(n), 0.05 * scale)
         per_row = seconds / n
         figures["peak MB"] = max(figures.get("peak MB", 0.0), used["peak MB"])
         if n in SHOWN:
@@ -104,7 +120,7 @@ def _serve(path: Path, scale: float) -> tuple[Figures, dict[str, Figures]]:
         "load, warm": best_time(lambda: condflow.load(path), 0.1),
         "first quantile": timed(lambda: model.predict_dist(X[:1]).ppf(0.9))[0],
     }
-    methods = {name: _climb(model, name, X, y, scale) for name in QUERIES}
+    methods = {name: _climb(model, name, X, y, scale) for name in METHODS}
     return start | {"query MB": max(each["peak MB"] for each in methods.values())}, methods
 
 

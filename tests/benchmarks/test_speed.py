@@ -9,6 +9,7 @@ from condflow import Distribution
 from condflow.data import observations as outcomes
 from condflow.data import schema
 from condflow.estimators import kernels, networks
+from condflow.evaluation import LinearBaseline
 
 
 @pytest.fixture
@@ -37,6 +38,13 @@ def test_the_page_agrees_with_the_stored_results(page):
 def test_the_survey_covers_every_method():
     methods = {name for name, value in vars(Distribution).items() if callable(value)}
     assert {name for name in methods if not name.startswith("_")} == set(survey.QUERIES)
+
+
+@pytest.mark.parametrize("method", ["total", "bin_masses", *survey.CALLS])
+def test_the_survey_times_a_method_at_each_size(method):
+    X, y = survey.generated(60)
+    figures = survey._climb(LinearBaseline().fit(X, y), method, X, y, scale=1e-6)
+    assert {key.removeprefix("about ") for key in figures} == {"peak MB", *map(str, survey.SHOWN)}
 
 
 def test_the_stated_limits_are_the_real_ones():
