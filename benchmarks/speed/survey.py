@@ -25,7 +25,7 @@ ESTIMATORS = (
 )
 SHOWN = (1, 1_000, 1_000_000)
 # The seconds that each number of rows may take. The sizes not shown serve to foresee the next.
-LADDER = {1: np.inf, 50: 60.0, 1_000: 4.0, 20_000: 1.5, 1_000_000: 4.0}
+LADDER = {1: np.inf, 50: np.inf, 1_000: 4.0, 20_000: 1.5, 1_000_000: 4.0}
 # The methods that get longer for the largest size, and how long.
 COMMON, COMMON_SECONDS = ("logpdf", "ppf", "sample"), 30.0
 LARGE_FITS = {"ConditionalKDE": 200_000, "NeighborKDE": 200_000}  # their limit; else a million

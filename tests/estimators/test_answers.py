@@ -120,8 +120,8 @@ def test_the_command_line_outlives_a_worker(model, frame, client, tmp_path, monk
     frame.to_csv("t.csv", index=False)
     die_once = killer(tmp_path / "killed")
 
-    def answer_or_die(model, X, answers, real=answer, middle=frame["x"].iloc[300]):
-        return real(model, die_once(X) if X["x"][0] == middle else X, answers)
+    def answer_or_die(model, X, answers, errors, real=answer, middle=frame["x"].iloc[300]):
+        return real(model, die_once(X) if X["x"][0] == middle else X, answers, errors)
 
     monkeypatch.setattr(predicting, "answer", answer_or_die)
     monkeypatch.setattr(raw, "BATCH_CELLS", 1)
