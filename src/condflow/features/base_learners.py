@@ -14,7 +14,13 @@ from condflow.data.subsampling import subsample
 from condflow.features.covariance import Covariance
 from condflow.features.encoding import Encoder
 from condflow.features.forest import Forest, round_targets
-from condflow.features.gaussian_process import N_DISTANCES, GaussianProcess
+from condflow.features.gaussian_process import (
+    N_DISTANCES,
+    N_SUMMARIES,
+    GaussianProcess,
+    with_classes,
+)
+from condflow.features.seen_rows import SeenRows
 from condflow.features.target_encoding import TargetEncoder, TargetEncoding, has_many_levels
 from condflow.numerics.arrays import Floats, Index
 from condflow.numerics.ridge import PENALTIES, Ridge, RidgeSolver
@@ -97,6 +103,7 @@ class BaseLearners:
     ridge: Ridge
     forest: ForestFeatures
     process: GaussianProcess | None = None
+    seen: SeenRows | None = None
 
     @staticmethod
     def n_outputs(encoder: Encoder, d: int) -> int:
@@ -107,7 +114,8 @@ class BaseLearners:
     def predictions(n_outputs: int, d: int) -> Index:
         """Which outputs predict each target: shape (d, predictions)."""
         process = n_outputs - GaussianProcess.n_outputs(d)
-        return np.add.outer(np.arange(d), [0, d, 2 * d, process, process + d])
+        likeliest = [process + 1 + N_SUMMARIES] if d == 1 else []
+        return np.add.outer(np.arange(d), [0, d, 2 * d, process, process + d, *likeliest])
 
     @staticmethod
     def remoteness(n_outputs: int, d: int) -> Index:
@@ -164,17 +172,22 @@ class BaseLearners:
             return cls(encoding, ridge, forest), np.hstack([linear, summaries, means])
         y = round_targets(y)
         if covariance is None:
-            covariance = Covariance.fit(compact, y, weights, _most_used(compact, forest), rng)
+            centred = (indicated := with_classes(y)[1]) - indicated.mean(axis=0)
+            covariance = Covariance.fit(compact, centred, weights, _most_used(compact, forest), rng)
         process, (local,) = GaussianProcess.cross_fit(
             covariance, compact, y, weights, [fine_folds], parallel
         )
-        return cls(encoding, ridge, forest, process), np.hstack([linear, summaries, means, local])
+        outputs = np.hstack([linear, summaries, means, local])
+        return cls(encoding, ridge, forest, process, SeenRows.fit(train, outputs)), outputs
 
     def predict(self, encoder: Encoder, columns: Floats, encoded: np.ndarray) -> Floats:
         means = self.encoding.predict(encoder.levels(columns))
         compact = _compact(encoder, encoded, means)
         local = [self.process.predict(compact)] if self.process else []
-        return np.hstack([self.ridge.predict(encoded), self.forest.predict(compact), means, *local])
+        outputs = np.hstack(
+            [self.ridge.predict(encoded), self.forest.predict(compact), means, *local]
+        )
+        return self.seen.restore(columns, outputs) if self.seen else outputs
 
     def compact_rows(self, encoder: Encoder, encoded: np.ndarray, outputs: np.ndarray) -> Floats:
         """What the trees and the process read of training rows, given their out-of-fold outputs."""

@@ -30,27 +30,39 @@ PAIRS = 2**16  # at once, so that they stay in the cache
 MIN_SPREAD = 0.02
 FARTHEST = 50.0  # in length scales
 SHARPNESS = 8.0  # how quickly a neighbour's weight falls, for each nearest distance further away
+TYPICAL_SHARE, LOWEST = (
+    0.25,
+    -60.0,
+)  # of the mean distance, added to the nearest; the least log weight
 N_DISTANCES = 3  # to the nearest row: in each term of the covariance, and in both
+MAX_CLASSES, N_OF_CLASSES = 16, 3  # values of a target, and the outputs about them
+MODE_POWER = 4  # of the classes' scores, in the average that stands for the likeliest
 N_SUMMARIES = 3  # beside the mean, for each target
 
 
 @stored("GaussianProcess")
 @dataclass(frozen=True)
 class GaussianProcess(DropsCaches):
-    """Predicts each target's mean; then, of the nearest rows, the targets' mean and spread and the
-    size of their errors; and last the log distances to the nearest row."""
+    """Its outputs for a row are, in order:
+
+    - each target's mean;
+    - of the nearest rows, each target's mean and spread, and the size of the process's errors;
+    - if the target has few values, the likeliest, the spread about it, and its lead;
+    - the log distances to the nearest row.
+    """
 
     covariance: Covariance
     points: NDArray[np.float32]  # (2, n, p), the coordinates of the training rows
     targets: NDArray[np.float32]  # (n, d)
     centres: Floats  # (cells, p)
     patches: NDArray[np.int32]  # (cells, rows of a patch)
-    duals: NDArray[np.float32]  # (cells, rows of a patch, d)
-    errors: NDArray[np.float32]  # like `duals`: each row's, when it is left out
+    duals: NDArray[np.float32]  # (cells, rows of a patch, d + classes)
+    errors: NDArray[np.float32]  # (cells, rows of a patch, d): each row's, when it is left out
+    classes: Floats  # the values of a single target that has few
 
     @staticmethod
     def n_outputs(d: int) -> int:
-        return (1 + N_SUMMARIES) * d + N_DISTANCES
+        return (1 + N_SUMMARIES) * d + N_OF_CLASSES * (d == 1) + N_DISTANCES
 
     @classmethod
     def cross_fit(
@@ -68,6 +80,7 @@ class GaussianProcess(DropsCaches):
         centres, patches = _patches(points[1].astype(float))
         everywhere = covariance.coordinates(x)
         cells = _rows_by_cell(everywhere[1], centres)
+        (classes, indicated), d = with_classes(y), y.shape[1]
         plans = [_as_masks(folds, len(x), kept) for folds in partitions]
 
         def fit_patch(patch: Index, rows: Index) -> tuple[Floats, Floats, list[Floats]]:
@@ -75,7 +88,7 @@ class GaussianProcess(DropsCaches):
             precision = covariance.precision(
                 covariance.terms(near, near, np.float64), weights[kept[patch]]
             )
-            dual, outputs = precision @ targets, []
+            dual, outputs = precision @ indicated[kept[patch]], []
             for fold_of, unseen in plans:
                 folds, codes = np.unique(fold_of[rows], return_inverse=True)
                 hidden = unseen[folds][:, patch]
@@ -85,13 +98,14 @@ class GaussianProcess(DropsCaches):
                         covariance.terms(everywhere[:, rows[part]], near),
                         targets.astype(np.float32),
                         pairs[codes[part], 0],
-                        pairs[codes[part], 1],
+                        pairs[codes[part], 1, :, :d],
+                        classes,
                         hidden[codes[part]],
                     )
                     for part in slices(len(rows), PAIRS // len(patch))
                 ]
                 outputs.append(np.vstack([np.empty((0, cls.n_outputs(y.shape[1]))), *parts]))
-            return dual, np.abs(dual) / precision.diagonal()[:, None], outputs
+            return dual, np.abs(dual[:, :d]) / precision.diagonal()[:, None], outputs
 
         # Dask would keep an array argument on one worker, and lose it if that one dies.
         fitted = parallel(
@@ -107,6 +121,7 @@ class GaussianProcess(DropsCaches):
             patches.astype(np.int32),
             np.array(duals, np.float32),
             np.array(errors, np.float32),
+            classes,
         )
         return process, [np.vstack(parts)[order] for parts in zip(*outputs, strict=True)]
 
@@ -119,7 +134,9 @@ class GaussianProcess(DropsCaches):
         outputs = np.empty((len(x), self.n_outputs(self.targets.shape[1])))
         for rows, cell, terms in self._by_patch(points):
             targets = self.targets[self.patches[cell]]
-            outputs[rows] = _outputs(terms, targets, self.duals[cell], self.errors[cell])
+            outputs[rows] = _outputs(
+                terms, targets, self.duals[cell], self.errors[cell], self.classes
+            )
         return outputs
 
     def farthest_columns(self, x: np.ndarray) -> Index:
@@ -161,6 +178,7 @@ def _outputs(
     targets: np.ndarray,
     dual: np.ndarray,
     errors: np.ndarray,
+    classes: Floats,
     hidden: np.ndarray | None = None,
 ) -> Floats:
     """For some rows and one patch, of which each row may have some `hidden`."""
@@ -177,14 +195,47 @@ def _outputs(
     least = np.column_stack([part.min(axis=1) for part in apart])
     distances, nearest = apart[-1], least[:, -1:]
     typical = np.minimum(distances, FARTHEST).mean(axis=1, keepdims=True)
-    weights = np.exp(np.maximum((nearest - distances) * (SHARPNESS / (nearest + typical / 4)), -60))
+    weights = np.exp(
+        np.maximum(
+            (nearest - distances) * (SHARPNESS / (nearest + TYPICAL_SHARE * typical)), LOWEST
+        )
+    )
     if hidden is not None:
         weights[hidden] = 0.0
-    total = weights.sum(axis=1, keepdims=True) + 1e-20
+    total = weights.sum(axis=1, keepdims=True) + np.exp(np.float32(LOWEST))
     first, second = weighted(weights, targets) / total, weighted(weights, targets**2) / total
     spreads = np.sqrt(np.maximum(second - first**2, 0.0)), weighted(weights, errors) / total
-    logs = [np.log(part + MIN_SPREAD) + 1 for part in (*spreads, np.minimum(least, FARTHEST))]
-    return np.hstack([mean, first, *logs])
+    d, distances = targets.shape[1], _log(np.minimum(least, FARTHEST))
+    of_classes = [_of_classes(mean[:, 1:], classes)] if d == 1 else []
+    return np.hstack([mean[:, :d], first, *map(_log, spreads), *of_classes, distances])
+
+
+def _log(spread: np.ndarray) -> np.ndarray:
+    """About zero for a typical one."""
+    return np.log(spread + MIN_SPREAD) + 1
+
+
+def with_classes(y: Floats) -> tuple[Floats, Floats]:
+    """The values of a target that has few, and y beside an indicator of each, of variance about 1.
+
+    Where the values are labels more than amounts, the mean says little, but the indicators do.
+    """
+    values, codes = np.unique(y[:, 0], return_inverse=True)
+    if y.shape[1] > 1 or not 2 < len(values) <= MAX_CLASSES:
+        return np.zeros(0), y
+    return values, np.hstack([y, np.eye(len(values))[codes] * np.sqrt(len(values))])
+
+
+def _of_classes(scores: np.ndarray, classes: Floats) -> Floats:
+    if not len(classes):
+        return np.zeros((len(scores), N_OF_CLASSES))
+    scores = scores.clip(min=MIN_SPREAD)
+    second, first = np.sort(scores, axis=1)[:, -2:].T
+    shares = (scores / first[:, None]) ** MODE_POWER
+    shares /= shares.sum(axis=1, keepdims=True)
+    mode = np.vecdot(shares, classes)
+    spread = np.sqrt(np.vecdot(shares, (classes - mode[:, None]) ** 2))
+    return np.column_stack([mode, _log(spread), first - second])
 
 
 def _without(precision: Floats, dual: Floats, hidden: np.ndarray) -> tuple[Floats, Floats]:
