@@ -43,7 +43,7 @@ def test_the_saved_model_is_the_librarys_on_all_rows(staff, model):
 
 def test_the_check_is_on_unseen_rows_and_evaluate_never_flatters(staff, model, run):
     data = read_training(Path("staff.csv"), ReadOptions(), Roles(["wage"])).data
-    train, test = hold_out(data, 0.2, 0)
+    train, test, _ = hold_out(data, 0.2, 0)
     assert sorted([*train.rows, *test.rows]) == list(range(2, 122))
     expected = -condflow.NeighborKDE().fit(train.X, train.y).score(test.X, test.y)
     check = json.loads(run("info m.condflow --json").stdout)["check"]
@@ -73,7 +73,7 @@ def test_held_out_rows_are_the_latest_or_whole_groups(role, staff, model, run):
     staff.assign(month=staff["hired"].dt.strftime("%Y-%m")).to_csv("staff.csv", index=False)
     data = read_training(Path("staff.csv"), ReadOptions(), Roles(["wage"], **{role: "month"})).data
     train, test = (
-        staff["hired"][part.rows - 2].dt.to_period("M") for part in hold_out(data, 0.2, 0)
+        staff["hired"][part.rows - 2].dt.to_period("M") for part in hold_out(data, 0.2, 0)[:2]
     )
     assert not set(train) & set(test)
     assert (train.max() < test.min()) == (role == "time")
@@ -152,7 +152,9 @@ def test_every_output_format_holds_the_same(name, read, model, run, results, mon
 def test_unseen_categories_are_counted(staff, model, run):
     staff.assign(city=["Rome", " ZÜRICH", None] * 40).to_csv("new.csv")
     result = run("predict m.condflow new.csv --mean --json")
-    assert result.stderr == "Column 'city': 40 rows with a category not seen in fitting.\n"
+    unseen, unfamiliar = result.stderr.splitlines()
+    assert unseen == "Column 'city': 40 rows with a category not seen in fitting."
+    assert unfamiliar.startswith("80 of 120 rows are unlike")  # no training row lacked a city
     assert len(json.loads(result.stdout)) == 120
 
 

@@ -164,6 +164,9 @@ def predict(
     value_at_risk: Annotated[Names, option("P,...", "0.99: where the worst 1% begins.")] = None,
     expected_shortfall: Annotated[Names, option("P,...", "0.99: the mean of the worst 1%.")] = None,
     tail: Annotated[Literal["lower", "upper"] | None, option(None, "Which end is worst.")] = None,
+    novelty: Annotated[
+        bool, option(None, "Also how unfamiliar each row is, from 0 to 1.", "--novelty")
+    ] = False,
     keep: Keep = None,
     error: Errors = None,
     scheduler: Annotated[str | None, option("ADDRESS", "Compute on this Dask cluster.")] = None,
@@ -189,6 +192,7 @@ def predict(
         value_at_risk=numbers(value_at_risk, "--value-at-risk"),
         expected_shortfall=numbers(expected_shortfall, "--expected-shortfall"),
         tail=tail,
+        novelty=novelty,
     )
     work = partial(predicting.answer_batches, answers, scheduler)
     predicting.stream(work, model, file, output, keep, as_json, reading.parsed(), error=error)

@@ -16,7 +16,8 @@ from condflow.cli.terminal import note, say, show_json, show_table
 from condflow.data.schema import Schema
 from condflow.data.values import Matcher, count, listing
 from condflow.estimators.base import DensityEstimator
-from condflow.evaluation.holdout import MIN_ROWS, fit_baselines, fit_on, hold_out, time_splits
+from condflow.evaluation.holdout import MIN_ROWS, fit_baselines, fit_on, hold_out
+from condflow.evaluation.splitting import AutomaticFolds, time_splits, why_held_out
 from condflow.evaluation.verdict import is_clear
 from condflow.io.dataset import Dataset
 from condflow.io.options import ReadOptions
@@ -53,10 +54,10 @@ def fit(
     if not as_json:
         summary.show_data(record, data.y.columns, model.target)
 
-    if holdout and (split := hold_out(data, holdout, settings.seed)):
-        train, test = split
+    if holdout and (split := hold_out(data, holdout, settings.seed, model.target)):
+        train, test, _ = split
         trial, baselines = fit_on(clone(model), train), fit_baselines(model.target, train)
-        record["check"] = summary.score(trial, baselines, test, summary.describe_split(train, test))
+        record["check"] = summary.score(trial, baselines, test, summary.describe_split(split))
         if not as_json:
             summary.show_scores(record["check"])
     elif holdout:
@@ -110,7 +111,7 @@ def compare(
         models,
         data.X,
         data.y,
-        cv=folds if data.times is None else time_splits(data.times, folds),
+        cv=AutomaticFolds(folds) if data.times is None else time_splits(data.times, folds),
         groups=data.groups,
         sample_weight=data.weights,
         random_state=settings.seed,
@@ -118,6 +119,8 @@ def compare(
     if as_json:
         show_json(record | result.to_dict())
         return
+    if result.dependence:
+        say(why_held_out(result.dependence))
     say(f"Scores over {folds} folds, best first:")
     show_table(result.cells())
     tied = [name for name, gap in result.gaps.items() if not is_clear(gap["nll"])]

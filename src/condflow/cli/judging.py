@@ -30,7 +30,8 @@ def _unseen_by(
         note("The model was fitted in Python, so its file holds no baselines.")
     if record.get("fingerprint") != data.fingerprint(model.schema_):
         return model, record.get("baselines", {}), data, f"Scores on {count(len(data), 'row')}"
-    split = hold_out(data, record.get("holdout") or DEFAULT_HOLDOUT, model.random_state)
+    share = record.get("holdout") or DEFAULT_HOLDOUT
+    split = hold_out(data, share, model.random_state, model.target)
     if split is None:
         raise ValueError(
             "The model was fitted on these rows, and they are too few to hold any out."
@@ -39,9 +40,14 @@ def _unseen_by(
         "The model was fitted on these very rows, which would flatter it. "
         "A copy is fitted on part of them, and judged on the rest."
     )
-    train, test = split
+    train, test, dependence = split
+    if not dependence and (fitted := getattr(model, "dependence_", None)):
+        note(
+            f"In fitting, {fitted}. This file does not show it, perhaps since its order differs, "
+            "so the scores may flatter."
+        )
     copy = fit_on(clone(model).set_params(target=model.target_), train)
-    return copy, fit_baselines(model.target_, train), test, summary.describe_split(train, test)
+    return copy, fit_baselines(model.target_, train), test, summary.describe_split(split)
 
 
 def evaluate(

@@ -14,6 +14,7 @@ from condflow.cli.feature_errors import ErrorOptions
 from condflow.cli.options import Names
 from condflow.cli.summary import load_model
 from condflow.cli.terminal import note
+from condflow.cli.unfamiliar import UnfamiliarRows
 from condflow.data.values import count
 from condflow.estimators.answers import Answers, answer, check_kept
 from condflow.estimators.base import DensityEstimator
@@ -81,6 +82,7 @@ def stream(
 ) -> None:
     check_output(output, path, file)
     model, n_rows, errors = load_model(path), 0, ErrorOptions(error)
+    unfamiliar = UnfamiliarRows(model)
     with (
         open_features(model, file, reading, [*mentioned(keep), *errors.names]) as features,
         progress_bar("Predicting", "auto" if output and shows_progress else False) as advance,
@@ -95,6 +97,7 @@ def stream(
             wanted = features.columns + kept + errors.columns(features)
             for batch in source.batches(list(dict.fromkeys(wanted))):
                 X = features.read(batch)
+                unfamiliar.add(X)
                 copied = {name: batch[name].raw for name in kept}
                 yield InputRows(X, copied, errors.read(features, batch))
                 n_rows += len(X)
@@ -102,6 +105,8 @@ def stream(
 
         with closing(work(model, batches())) as frames:
             write_frames(frames, output, as_json)
+    if message := unfamiliar.message():
+        note(message)
     if output and str(output) != "-":
         note(f"Wrote the results for {count(n_rows, 'row')} to {output}.")
 

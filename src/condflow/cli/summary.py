@@ -13,6 +13,8 @@ from condflow.estimators.base import DensityEstimator
 from condflow.estimators.loading import load
 from condflow.evaluation.breakdown import By, mean_figures, segment_cells, segment_figures
 from condflow.evaluation.evidence import Evidence
+from condflow.evaluation.holdout import Holdout
+from condflow.evaluation.splitting import why_held_out
 from condflow.evaluation.verdict import HEADLINES, judge
 from condflow.io.dataset import Dataset
 from condflow.io.prediction_file import fit_record
@@ -87,9 +89,12 @@ def show_scales(model: Any) -> None:
             say(f"{name} was fitted on a log-like scale.")
 
 
-def describe_split(train: Dataset, test: Dataset) -> str:
-    rest = {"row": "the other", "time": "the latest", "group": "other groups'"}[test.unit]
-    return f"Fitted on {count(len(train), 'row')} and scored on {rest} {len(test):,}"
+def describe_split(split: Holdout) -> str:
+    train, test, dependence = split
+    unit = test.unit if not dependence else "time" if dependence.in_sequence else "group"
+    rest = {"row": "the other", "time": "the latest", "group": "other groups'"}[unit]
+    why = f"{why_held_out(dependence)} " if dependence else ""
+    return f"{why}Fitted on {count(len(train), 'row')} and scored on {rest} {len(test):,}"
 
 
 def score(

@@ -12,6 +12,7 @@ from condflow.data.examples import Examples, Stream
 from condflow.data.folds import Fold, random_folds, stated_folds
 from condflow.data.schema import Schema
 from condflow.ensemble.calibration import calibrate
+from condflow.ensemble.detection import detect_dependence
 from condflow.ensemble.early_stopping import Candidate
 from condflow.ensemble.ensemble import Ensemble, HistoryPoint, RecipeResult
 from condflow.ensemble.extrapolation import Extrapolation
@@ -75,7 +76,7 @@ def fit_ensemble(
 
     # What the user says of how to hold rows out takes precedence.
     told = stated or validation or stream or train.groups is not None or not plan.early_stopping
-    found = None if told else features.dependence(schema, train, parallel)
+    found = None if told else detect_dependence(features, schema, train, parallel)
     ensemble = ensemble.with_informative_gaps(train)
     extrapolation = Extrapolation.fit(
         features.inputs.encoder,

@@ -13,7 +13,6 @@ from condflow.data.folds import Fold
 from condflow.data.schema import Schema
 from condflow.ensemble.plan import Plan
 from condflow.features.base_learners import BaseLearners
-from condflow.features.dependence import Found, find_dependence
 from condflow.features.encoding import Encoder
 from condflow.features.gaussian_process import GaussianProcess
 from condflow.features.inputs import Inputs
@@ -23,7 +22,6 @@ from condflow.numerics.arrays import Floats, Index
 from condflow.training.batches import TrainingData
 from condflow.training.recipes import COLUMNS, SCREENED, Recipe
 
-LOCAL_GAIN = 0.85  # of the linear error: no near copies are at work unless a learner gets below it
 MIN_RELEVANCE = 0.05  # no input is scaled down further
 MIN_IRRELEVANT = 16  # numeric columns, for screening to pay
 
@@ -101,32 +99,6 @@ class Features:
             covariance=covariance,
         )[1]
         return replace(self, data=self.data._replace(x=x))
-
-    def dependence(self, schema: Schema, train: Examples, parallel: Parallel) -> Found | None:
-        if not (process := self.process):
-            return None
-        x, y, encoder = self.data.x, train.points, self.inputs.encoder
-
-        def errors(partitions: list[list[Fold]]) -> Floats:
-            assert self.base_learners
-            encoded, predicted = x[:, 1 : 1 + encoder.width], x[:, self._predicted]
-            rows = self.base_learners.compact_rows(encoder, encoded, predicted)
-            outputs = process.cross_fit(
-                process.covariance, rows, y, train.weights, partitions, parallel
-            )[1]
-            return np.array(
-                [train.weights @ np.abs(part[:, : y.shape[1]] - y) for part in outputs]
-            ).sum(axis=1)
-
-        def near_copies() -> Index | None:
-            return process.near_copies() if len(process.targets) == len(train) else None
-
-        residuals = y[..., None] - x[:, self.predictions]
-        linear, *others = np.abs(residuals).mean(axis=(0, 1))
-        local = min(others) < LOCAL_GAIN * linear
-        return find_dependence(
-            schema, train, residuals[..., 0], near_copies if local else None, errors
-        )
 
     @property
     def process(self) -> GaussianProcess | None:

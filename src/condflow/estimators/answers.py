@@ -20,7 +20,8 @@ class Answers:
     and the 5%, 50% and 95% quantiles.
 
     `above` and `below` hold thresholds t, for P(y > t) and P(y <= t). Value at risk and expected
-    shortfall take levels such as 0.99, and need a `tail`.
+    shortfall take levels such as 0.99, and need a `tail`. `novelty` adds a last column, of how
+    unlike the training rows each row is.
     """
 
     mean: bool = False
@@ -33,6 +34,7 @@ class Answers:
     value_at_risk: Sequence[float] = ()
     expected_shortfall: Sequence[float] = ()
     tail: Literal["lower", "upper"] | None = None
+    novelty: bool = False
 
     def __post_init__(self) -> None:
         for name in (field.name for field in fields(self) if field.default == ()):
@@ -90,7 +92,10 @@ class Answers:
 
 
 def answer(model: Any, X: Any, answers: Answers, X_error: Any = None) -> dict[str, Floats]:
-    return answers.of(predict_dist(model, X, X_error))
+    if answers.novelty and not hasattr(model, "novelty"):
+        raise TypeError(f"Novelty needs a condflow estimator itself, not a {type(model).__name__}.")
+    novelty = {"novelty": model.novelty(X)} if answers.novelty else {}
+    return answers.of(predict_dist(model, X, X_error)) | novelty
 
 
 def check_kept(keep: Sequence[str], names: Sequence[str]) -> None:

@@ -252,7 +252,7 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
         columns = self.schema_.read(X)
         blocks = slices(len(columns), NOVELTY_CELLS // max(self.novelty_.encoder.width, 1))
         return np.concatenate(
-            spread(lambda rows: self.novelty_.of(columns[rows], self._learners())[0], blocks)
+            spread(lambda rows: self.novelty_.of(columns[rows], self._learners()), blocks)
         )
 
     def _learners(self) -> BaseLearners | None:

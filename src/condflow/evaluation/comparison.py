@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from numbers import Integral
 from time import perf_counter
 from typing import Any
@@ -14,7 +14,7 @@ from scipy.sparse import issparse
 from sklearn import get_config
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import GroupKFold, KFold, check_cv
+from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing
 
 from condflow.data.containers import as_table
@@ -24,8 +24,15 @@ from condflow.estimators.base import DensityEstimator, predict_dist
 from condflow.estimators.baselines import LinearBaseline, NoFeaturesBaseline
 from condflow.evaluation.estimates import Estimate, aligned, estimate
 from condflow.evaluation.scores import inside, read_targets
+from condflow.evaluation.splitting import (
+    AutomaticFolds,
+    find_dependent_rows,
+    shuffled_folds,
+    why_held_out,
+)
+from condflow.features.dependence import Dependence
 from condflow.numerics.arrays import Floats, Index
-from condflow.targets.target import Target, TargetSpace
+from condflow.targets.target import Target, TargetSpace, is_auto
 
 METRICS = ("nll", "crps", "coverage", "width")
 
@@ -37,6 +44,7 @@ class Comparison:
     `scores[name]` holds "nll", "crps", and the "coverage" and "width" of central intervals.
     `gaps[name]` holds how far "nll" and "crps" lie above the best model's on the same rows: a gap
     of under two of its standard errors is no evidence of a difference.
+    `dependence` says why the folds were of later rows or unseen groups, if `compare` chose such.
     """
 
     scores: dict[str, dict[str, Estimate]]
@@ -44,6 +52,7 @@ class Comparison:
     level: float
     n_rows: int
     seconds: dict[str, float] = field(default_factory=dict)
+    dependence: Dependence | None = None
 
     @property
     def best(self) -> str:
@@ -61,7 +70,9 @@ class Comparison:
             | ({"seconds": self.seconds[name]} if self.seconds else {})
             for name, scores in self.scores.items()
         }
-        return {"best": self.best, "level": self.level, "n_rows": self.n_rows, "models": models}
+        found = {"dependence": asdict(self.dependence)} if self.dependence else {}
+        overall = {"best": self.best, "level": self.level, "n_rows": self.n_rows}
+        return overall | {"models": models} | found
 
     def cells(self) -> list[list[str]]:
         """The table as text, with its header first."""
@@ -76,7 +87,8 @@ class Comparison:
         return rows
 
     def __repr__(self) -> str:
-        return aligned(self.cells())
+        table = aligned(self.cells())
+        return f"{table}\n{why_held_out(self.dependence)}" if self.dependence else table
 
 
 def baselines(target: Any = "auto") -> dict[str, DensityEstimator]:
@@ -126,7 +138,7 @@ def compare(
     X: Any,
     y: Any,
     *,
-    cv: Any = 5,
+    cv: Any = "auto",
     groups: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     target: Any = "auto",
@@ -140,6 +152,8 @@ def compare(
     ----------
     estimators : one, a list, or a dict of them by name. They are cloned, never fitted.
     cv : a number of shuffled folds, which keep groups whole; a splitter; or (train, test) pairs.
+        "auto" gives five folds: shuffled ones, or of later rows or unseen groups if no `groups` are
+        given and the rows turn out to depend on each other.
     target : the target's kind. It is settled once, from all of y, for every fold and model.
     level : of the central intervals.
     """
@@ -154,8 +168,12 @@ def compare(
     kind = TargetSpace.kinds(_stated_target(models, target), outcomes)
     if baselines:
         models |= {name: model for name, model in _baselines().items() if name not in models}
+    found = None
+    if isinstance(cv := AutomaticFolds() if is_auto(cv) else cv, AutomaticFolds):
+        found = find_dependent_rows(X, values, weights, kind) if codes is None else None
+        cv = found.splitter(cv.n_folds, random_state) if found else cv.n_folds
     if isinstance(cv, Integral):
-        cv = (KFold if codes is None else GroupKFold)(cv, shuffle=True, random_state=random_state)
+        cv = shuffled_folds(int(cv), codes, random_state)
 
     totals = {name: np.zeros((len(METRICS), len(values))) for name in models}
     seconds, tested = dict.fromkeys(models, 0.0), np.zeros(len(values))
@@ -181,7 +199,9 @@ def compare(
         raise ValueError("cv holds out no row that has any weight.")
     # A row that several folds test counts once, so that repeats do not shrink the errors.
     rows = {name: total / tested.clip(min=1) for name, total in totals.items()}
-    return tabulate(rows, weights * (tested > 0), codes, level, seconds)
+    units = found.groups if found else codes
+    result = tabulate(rows, weights * (tested > 0), units, level, seconds)
+    return replace(result, dependence=found.dependence) if found else result
 
 
 def _named(models: Any, at_least_one: bool = True) -> dict[str, Any]:

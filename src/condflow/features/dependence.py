@@ -42,6 +42,11 @@ class Dependence:
     kind: Literal["time", "order", "clusters", "category"]
     column: str | None = None
 
+    @property
+    def in_sequence(self) -> bool:
+        """Whether new rows come after the training rows, as opposed to in new groups."""
+        return self.kind in ("time", "order")
+
     def __str__(self) -> str:
         return {
             "time": f"rows that are close in {self.column!r} are alike",

@@ -8,12 +8,13 @@ import numpy as np
 from condflow.data.subsampling import subsample
 from condflow.features.base_learners import BaseLearners
 from condflow.features.encoding import Encoder
-from condflow.numerics.arrays import Floats
+from condflow.numerics.arrays import Floats, Index
 from condflow.persistence.registry import stored
 
 REFERENCE_ROWS = 2000
 MARGIN = 0.1  # of a column's range, by which an ordinary row may lie outside it
 RARE = 0.02  # missing values and new levels are unfamiliar if fewer rows than this share had them
+UNFAMILIAR = 0.01  # the share of ordinary rows that are far enough off to be counted
 
 
 @stored("Novelty")
@@ -43,25 +44,48 @@ class Novelty:
         missing = np.isnan(columns).mean(axis=0)
         return cls(encoder, np.sort(distances), limits, np.where(missing < RARE, 1 - missing, 0.0))
 
-    def of(self, columns: Floats, learners: BaseLearners | None) -> tuple[Floats, Floats]:
-        """Each row's novelty, and that of each of its values on its own."""
-        distances = (
-            learners.log_distances(self.encoder, columns)
-            if learners
-            else _from_centre(self.encoder, columns)
-        )
-        ranks = sum(np.searchsorted(self.reference, distances, side) for side in ("left", "right"))
-        outside = (columns < self.limits[0]) | (columns > self.limits[1])
-        by_value = np.where(np.isnan(columns), self.of_missing, outside)
-        return np.maximum(
-            (ranks + 1) / (2 * len(self.reference) + 2), by_value.max(axis=1)
-        ), by_value
-
-    def farthest_columns(self, columns: Floats, learners: BaseLearners | None) -> np.ndarray:
-        """For each row, the column that adds the most to its distance."""
+    def of(self, columns: Floats, learners: BaseLearners | None) -> Floats:
         if learners:
-            return learners.farthest_columns(self.encoder, columns)
-        return self.encoder.sources[np.abs(self.encoder.transform(columns)).argmax(axis=1)]
+            distances = learners.log_distances(self.encoder, columns)
+        else:
+            distances = _from_centre(self.encoder, columns)
+        # Mid-ranks, so that a distance that many rows share is an ordinary one.
+        ranks = sum(np.searchsorted(self.reference, distances, side) for side in ("left", "right"))
+        by_distance = (ranks + 1) / (2 * len(self.reference) + 2)
+        return np.maximum(by_distance, self._of_values(columns).max(axis=1))
+
+    @property
+    def chance(self) -> float:
+        """The share of ordinary rows that count as unfamiliar."""
+        gaps = 1 - self.of_missing[self.of_missing > self._threshold]
+        return min(1 - self._threshold + gaps.sum(), 1.0)
+
+    def causes(self, columns: Floats, learners: BaseLearners | None) -> Index:
+        """For each of the rows that count as unfamiliar, the column that most makes it so."""
+        columns = columns[self.of(columns, learners) > self._threshold]
+        if not len(columns):
+            return np.empty(0, np.intp)
+        if learners:
+            farthest = learners.farthest_columns(self.encoder, columns)
+        else:
+            farthest = self.encoder.sources[np.abs(self.encoder.transform(columns)).argmax(axis=1)]
+        by_value = self._of_values(columns)
+        return np.where(by_value.max(axis=1) > self._threshold, by_value.argmax(axis=1), farthest)
+
+    def any_absurd(self, columns: Floats) -> bool:
+        """Whether a value lies a whole range outside its column's, as one in other units may."""
+        (low, high), span = self.limits, np.diff(self.limits, axis=0)
+        return bool(((columns < low - span) | (columns > high + span)).any())
+
+    @property
+    def _threshold(self) -> float:
+        """Of a small table, a row must lie farther off than every training row."""
+        return 1 - max(UNFAMILIAR, 1 / (len(self.reference) + 1))
+
+    def _of_values(self, columns: Floats) -> Floats:
+        """The novelty of each value on its own."""
+        outside = (columns < self.limits[0]) | (columns > self.limits[1])
+        return np.where(np.isnan(columns), self.of_missing, outside)
 
 
 def _from_centre(encoder: Encoder, columns: Floats) -> Floats:
