@@ -7,10 +7,12 @@ from typing import Self
 import numpy as np
 from joblib import Parallel
 from numpy.typing import NDArray
+from scipy.optimize import nnls
 
 from condflow.data.examples import Examples, Stream
 from condflow.data.folds import Fold
 from condflow.data.schema import Schema
+from condflow.data.subsampling import subsample
 from condflow.ensemble.plan import Plan
 from condflow.features.base_learners import BaseLearners
 from condflow.features.encoding import Encoder
@@ -22,6 +24,7 @@ from condflow.numerics.arrays import Floats, Index
 from condflow.training.batches import TrainingData
 from condflow.training.recipes import COLUMNS, SCREENED, Recipe
 
+FULL_GAIN, WORTH_ROWS = 0.01, 50_000  # of the squared error; that it is measured on
 MIN_RELEVANCE = 0.05  # no input is scaled down further
 MIN_IRRELEVANT = 16  # numeric columns, for screening to pay
 
@@ -176,7 +179,23 @@ class Features:
             used[1 : 1 + len(sources)] *= scales[sources]
             if pieces := self.inputs.piecewise_linear:
                 used[layout["piecewise_linear"]] *= scales[sources[pieces.source]]
+            predicted = used[self._predicted]
+            predicted[self.data.points.shape[1] :] *= self._worth_of_local_learners
         return used
+
+    @cached_property
+    def _worth_of_local_learners(self) -> float:
+        """From 0 to 1, by how far they cut the ridge's error. Where they do not, they add noise."""
+        rows = subsample(len(self.data.x), WORTH_ROWS)
+        y, predictions = self.data.points[rows], self.data.x[rows][:, self.predictions]
+        residuals = y - predictions[..., 0]
+        gains = [
+            1
+            - nnls(predictions[:, j, 1:] - predictions[:, j, :1], left)[1] ** 2
+            / (left @ left + 1e-9)
+            for j, left in enumerate(residuals.T)
+        ]
+        return float(np.clip(max(gains) / FULL_GAIN, MIN_RELEVANCE, 1.0))
 
     def _relevant(self, rows: Index) -> NDArray[np.bool_]:
         numbers = self.data.x[:, self.inputs.layout["numbers"]]
