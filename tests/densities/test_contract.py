@@ -5,7 +5,7 @@ import pytest
 from condflow import Distribution
 from condflow.densities.transformed_target import AffineTarget
 from tests.contract import check_distribution
-from tests.densities.examples import RADIAL, flow, mixture, observed
+from tests.densities.examples import RADIAL, counts, flow, losses, mixture, moved, observed
 
 CASES = {
     "one member": lambda: flow(members=1),
@@ -22,6 +22,10 @@ CASES = {
     "counts": lambda: observed(mixture(), scale=40.0, step=1.0, lower=0.0),
     "cents": lambda: observed(mixture(), scale=5.0, step=0.01),
     "claims": lambda: observed(flow(), lower=0.0, spike=0.7),
+    "moved by row": lambda: moved(flow()),
+    "negative binomials": counts,
+    "large negative binomials": lambda: counts(mean=3000.0),
+    "losses": losses,
     "joint mixture": lambda: mixture(d=2, n=1),
     "correlated mixture": lambda: mixture(d=2, n=1, correlated=True),
     "joint flow": lambda: flow(["affine", "triangular", "radial", "spline"], n=1, d=2, size=0.3),
@@ -34,6 +38,8 @@ def test_contract(name):
     check_distribution(Distribution.of(CASES[name]()))
 
 
-@pytest.mark.parametrize("name", ["ensemble", "far modes", "counts", "claims", "joint mixture"])
+@pytest.mark.parametrize(
+    "name", ["ensemble", "far modes", "counts", "claims", "losses", "joint mixture"]
+)
 def test_pool_meets_the_contract(name):
     check_distribution(Distribution.of(CASES[name]()).pool())

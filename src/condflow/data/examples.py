@@ -22,6 +22,8 @@ class Examples:
     weights: Floats  # (n,), positive, with mean 1
     groups: NDArray[np.intp] | None
     kept: NDArray[np.bool_]  # which of the user's rows these are: those with any weight
+    context: Floats | None = None  # (n, K): what an `OffsetHead` reads of each row
+    proxies: Floats | None = None  # (n, d): with a context, what serves as the `points`
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -29,6 +31,8 @@ class Examples:
     @property
     def points(self) -> Floats:
         """One value for each observation: its interval's middle, or just inside a wide one."""
+        if self.proxies is not None:
+            return self.proxies
         inset = np.minimum((self.upper - self.lower) / 2, MAX_INSET)
         return np.clip(0.0, self.lower + inset, self.upper - inset)
 

@@ -1,7 +1,5 @@
 """Frequency tables: one row for each combination of features and outcome, weighted by its count."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from condflow.data.folds import equal_by_chance
@@ -37,4 +35,5 @@ def unaggregated(columns: Floats, observations: Observations) -> tuple[Floats, O
     rows = np.random.default_rng(0).permutation(np.repeat(np.arange(len(weights)), copies))
     y, y_upper = observations.y[rows], observations.y_upper[rows]
     weights = weights[rows] / copies[rows]
-    return columns[rows], replace(observations, y=y, y_upper=y_upper, weights=weights, numbers=rows)
+    limits = None if observations.limits is None else observations.limits[rows]
+    return columns[rows], Observations(y, y_upper, weights, observations.names, rows, limits)

@@ -33,6 +33,7 @@ class Observations:
     weights: Floats  # (n,)
     names: tuple[str, ...]
     numbers: NDArray[np.intp] | None = None  # of the rows, if they were picked from a larger table
+    limits: Floats | None = None  # (n, 2): a truncated row is only there since y lies between them
 
     def number(self, row: int) -> int:
         return row if self.numbers is None else self.numbers[row]
@@ -173,10 +174,15 @@ def _numbers(column: np.ndarray, label: str) -> Floats:
     return numbers
 
 
+def read_numbers(data: Any, argument: str, n_rows: int) -> Floats:
+    """One number for each row, NaN where it is missing."""
+    return _numbers(_read_vector(data, argument, n_rows), argument)
+
+
 def _read_weights(sample_weight: Any, n_rows: int) -> Floats:
     if sample_weight is None:
         return np.ones(n_rows)
-    weights = _numbers(_read_vector(sample_weight, "sample_weight", n_rows), "sample_weight")
+    weights = read_numbers(sample_weight, "sample_weight", n_rows)
     bad = ~np.isfinite(weights) | (weights < 0)
     if bad.any():
         row = bad.argmax()

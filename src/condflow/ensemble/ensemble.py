@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from condflow.data.examples import Examples
 from condflow.data.subsampling import subsample
 from condflow.distribution.density import Density
+from condflow.ensemble.constrained import Constrained
 from condflow.ensemble.extrapolation import Extrapolation
 from condflow.ensemble.gate import Gate
 from condflow.ensemble.widening import widened
@@ -18,6 +19,7 @@ from condflow.features.imputation import MultipleImputation
 from condflow.features.inputs import Inputs
 from condflow.nn.batched_mlp import BatchedMLP
 from condflow.nn.mlp import MLP
+from condflow.nn.offset_heads import OffsetHead
 from condflow.numerics.arrays import Floats
 from condflow.persistence.registry import DropsCaches, stored
 from condflow.training.recipes import Recipe
@@ -65,6 +67,7 @@ class Ensemble(DropsCaches):
     weights: Floats  # (M,), summing to 1
     extrapolation: Extrapolation | None = None
     gate: Gate | None = None
+    constrained: Constrained | None = None  # with these, the head is an `OffsetHead`
 
     @cached_property
     def _networks(self) -> BatchedMLP:
@@ -84,26 +87,30 @@ class Ensemble(DropsCaches):
     def floats_per_row(self) -> int:
         return 2 * len(self.stack) * self.network.head.n_raw + self.inputs.width
 
-    def density_of_inputs(self, x: np.ndarray) -> Density:
+    def density_of_inputs(self, x: np.ndarray, context: Floats | None = None) -> Density:
         """For rows that are already encoded, as the training rows are."""
-        return self._density(BatchedMLP(self.network, self.stack).raw(x))
+        return self._density(BatchedMLP(self.network, self.stack).raw(x), context)
 
-    def _density(self, raw: np.ndarray) -> Density:
-        shared = self._networks.shared
-        return self.network.head.density(
-            raw, shared, self.log_temperatures[..., None], self.weights
-        )
+    def _density(self, raw: np.ndarray, context: Floats | None) -> Density:
+        head = self.network.head
+        parameters = raw, self._networks.shared, self.log_temperatures[..., None], self.weights
+        if context is not None and isinstance(head, OffsetHead):
+            return head.density_given(*parameters, context.T)
+        return head.density(*parameters)
 
     def density(self, columns: Floats) -> Density:
+        context = None
+        if self.constrained:
+            context, columns = self.constrained.context(columns), self.constrained.hide(columns)
         if self.extrapolation is None:
-            return self._density(self._raw(columns))
+            return self._density(self._raw(columns), context)
         inside, rows = self.extrapolation.within_range(columns)
         raw = self._raw(inside)
         if len(rows) and len(self.extrapolation.measured):
             now = self._centre_and_spread(raw[..., rows])
             change = self.extrapolation.continued(columns[rows], inside[rows], *now)
             raw[..., rows] = widened(self.network.head, raw[..., rows], *now, *change)
-        return self._density(raw)
+        return self._density(raw, context)
 
     def centres_and_spreads(self, columns: Floats) -> tuple[Floats, Floats]:
         """About the whole ensemble's latent mean and standard deviation, of shape (d, n)."""

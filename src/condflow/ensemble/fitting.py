@@ -11,11 +11,14 @@ from joblib import Parallel
 from condflow.data.examples import Examples, Stream
 from condflow.data.folds import Fold, random_folds, stated_folds
 from condflow.data.schema import Schema
+from condflow.distribution.density import Density
 from condflow.ensemble.calibration import calibrate
+from condflow.ensemble.constrained import Constrained
 from condflow.ensemble.detection import detect_dependence
 from condflow.ensemble.early_stopping import Candidate
 from condflow.ensemble.ensemble import Ensemble, HistoryPoint, RecipeResult
 from condflow.ensemble.extrapolation import Extrapolation
+from condflow.ensemble.frequency import balanced_rate
 from condflow.ensemble.plan import Plan
 from condflow.ensemble.preparation import Features
 from condflow.ensemble.selection import Choice, Trainer
@@ -25,6 +28,8 @@ from condflow.features.imputation import MultipleImputation
 from condflow.features.novelty import Novelty
 from condflow.nn.heads import Head
 from condflow.nn.mlp import MLP
+from condflow.nn.offset_heads import CountHead, ShiftedHead
+from condflow.numerics.arrays import Floats, Index
 from condflow.targets.axis import Axis
 from condflow.training.recipes import SCREENED
 
@@ -39,6 +44,7 @@ class Fitted(NamedTuple):
     dependence: Dependence | None
     results: list[RecipeResult]
     history: list[HistoryPoint]
+    counts: Floats | None  # with an exposure: the training rows' expected ones, out of fold
 
 
 def fit_ensemble(
@@ -52,7 +58,14 @@ def fit_ensemble(
     rng: np.random.Generator,
     parallel: Parallel,
     report: Callable[[float], None],
+    constrained: Constrained | None = None,
 ) -> Fitted:
+    columns = train.columns
+    if constrained:
+        train = replace(train, columns=constrained.hide(columns))
+        validation = validation and replace(
+            validation, columns=constrained.hide(validation.columns)
+        )
     stated = stated_folds(plan.cv, train, rng)
     folds = _member_folds(plan, train, validation, stated, rng)
     features = Features.fit(plan, schema, train, validation, stream, stated, rng, parallel)
@@ -70,9 +83,16 @@ def fit_ensemble(
     if stated and len(np.unique(np.concatenate([fold.train for fold in folds]))) < len(train):
         chosen = [_refitted(trainer, choice, len(train)) for choice in chosen]
     ensemble = _assemble(trainer, chosen, train)
-    axes = calibrate(
-        axes, train, lambda rows: ensemble.density_of_inputs(features.data.x[rows]), bool(stream)
-    )
+
+    def predict(rows: Index) -> Density:
+        context = None if train.context is None else train.context[rows]
+        return ensemble.density_of_inputs(features.data.x[rows], context)
+
+    counts = None
+    if constrained and isinstance(head, CountHead):
+        constrained, counts = balanced_rate(constrained, train, predict, head.binary)
+    elif not (isinstance(head, ShiftedHead) and head.truncated):  # those rows are no fair sample
+        axes = calibrate(axes, replace(train, proxies=None), predict, bool(stream))
 
     # What the user says of how to hold rows out takes precedence.
     told = stated or validation or stream or train.groups is not None or not plan.early_stopping
@@ -86,7 +106,7 @@ def fit_ensemble(
         tuple(axis.calibration for axis in axes),
         ensemble.centres_and_spreads,
     )
-    ensemble = replace(ensemble, extrapolation=extrapolation)
+    ensemble = replace(ensemble, extrapolation=extrapolation, constrained=constrained)
     if found and found.dependence.kind != "category":  # imputation serves a new level
         blocked = features.for_folds(found.folds(train), train, plan, rng, parallel)
         gate = fit_gate(
@@ -94,10 +114,10 @@ def fit_ensemble(
         )
         ensemble = replace(ensemble, gate=gate)
 
-    novelty = Novelty.fit(features.inputs.encoder, train.columns, features.log_distances)
+    novelty = Novelty.fit(features.inputs.encoder, columns, features.log_distances)
     history = [point for choice in choices for point in choice.candidate.history]
     dependence = found.dependence if found else None
-    return Fitted(ensemble, axes, novelty, dependence, list(map(_result, choices)), history)
+    return Fitted(ensemble, axes, novelty, dependence, list(map(_result, choices)), history, counts)
 
 
 def _member_folds(

@@ -15,22 +15,22 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from condflow.data.examples import Examples
-from condflow.data.frequencies import unaggregated
-from condflow.data.observations import read_groups, read_observations
+from condflow.data.observations import Observations, read_observations
 from condflow.data.schema import Schema
+from condflow.data.truncation import for_validation, truncated
 from condflow.data.validation_set import check_same_scale
 from condflow.densities.transformed_target import in_target_units
 from condflow.distribution.broadcasting import numbers
 from condflow.distribution.density import Density, Rows
 from condflow.distribution.distribution import Distribution
 from condflow.estimators.feature_errors import average_over_errors, read_errors, through_table
-from condflow.features.base_learners import BaseLearners, linear_errors
+from condflow.estimators.latent_rows import Observed, is_truncated, on_latent_axes
+from condflow.features.base_learners import BaseLearners
 from condflow.features.encoding import Encoder
 from condflow.features.novelty import Novelty
 from condflow.numerics.arrays import Floats, Index
 from condflow.numerics.parallel import slices, spread
 from condflow.persistence import model_file
-from condflow.targets.outliers import set_outliers_apart
 from condflow.targets.target import TargetSpace
 
 NOVELTY_CELLS = 2**18  # of encoded rows at once
@@ -45,6 +45,7 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
     target_names_: tuple[str, ...]
     n_features_in_: int
     novelty_: Novelty
+    exposure_: int
 
     @abstractmethod
     def _fit(self, train: Examples, validation: Examples | None) -> None:
@@ -80,11 +81,30 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
         y_val: Any = None,
         sample_weight_val: ArrayLike | None = None,
         y_upper_val: Any = None,
+        truncation: Any = None,
+        truncation_val: Any = None,
     ) -> Self:
         """Learn p(y | x) from arrays, or pandas or Polars data.
 
-        Rows of one group stay on one side of every automatic split. With `y_upper`, a row's target
-        is only known to lie in [y, y_upper]. A validation set decides in place of held-out rows.
+        Parameters
+        ----------
+        X : table of n rows
+        y : array of shape (n,), or (n, d) for several targets
+        sample_weight : array of shape (n,), optional
+        groups : array of shape (n,), optional
+            Rows of one group stay on one side of every automatic split.
+        y_upper : array of shape (n,), optional
+            Censoring: a row's target is only known to lie in [y, y_upper].
+        truncation : pair (low, high), or table of shape (n, 2), optional
+            A row is in the data only because low < y < high. Each limit is a number, an array of
+            shape (n,), or None. Predictions are for y without these limits. For networks only.
+        X_val, y_val, sample_weight_val, y_upper_val, truncation_val : optional
+            A validation set, which decides in place of held-out rows. Limits that are plain numbers
+            also hold for it, unless `truncation_val` gives others.
+
+        Returns
+        -------
+        self
         """
         schema = Schema.infer(X)
         columns = schema.read(X)
@@ -94,17 +114,10 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
         if (np.isinf([observations.y, observations.y_upper]).all(axis=1)).any():
             raise ValueError("Every row is censored on the same side, so no scale can be learned.")
         self._check_rows(int(np.count_nonzero(observations.weights)))
-        observations, outliers = set_outliers_apart(observations)
-        if groups is None and self._splits_freely():
-            columns, observations = unaggregated(columns, observations)
-        regression = partial(linear_errors, schema, columns, observations.weights)
-        space = TargetSpace.fit(self.target, observations, outliers, regression)
-        train = space.examples(columns, observations, read_groups(groups, len(columns)))
-
-        validation = None
+        rows, held = Observed(columns, truncated(observations, truncation)), None
+        others = sample_weight_val, y_upper_val, truncation_val
         if X_val is not None and y_val is not None:
-            train_columns, columns = columns, schema.read(X_val)
-            check_same_scale(schema, train_columns, columns)
+            check_same_scale(schema, rows.columns, columns := schema.read(X_val))
             held_out = read_observations(
                 y_val,
                 len(columns),
@@ -112,11 +125,26 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
                 sample_weight=sample_weight_val,
                 names=observations.names,
             )
-            validation = space.examples(columns, set_outliers_apart(held_out, warn=False)[0])
-        elif any(part is not None for part in (X_val, y_val, sample_weight_val, y_upper_val)):
+            limits = for_validation(truncation, truncation_val)
+            held = Observed(columns, truncated(held_out, limits, "truncation_val"))
+        elif any(part is not None for part in (X_val, y_val, *others)):
             raise ValueError("A validation set needs both X_val and y_val.")
+        self._check_request(schema, rows, held)
+        return self._fit_rows(schema, rows, groups, held)
 
-        with self._draft(schema, space, observations.names) as draft:
+    def _check_request(self, schema: Schema, rows: Observed, held: Observed | None) -> None:
+        """Refuse what this estimator cannot learn from."""
+        if is_truncated(rows, held):
+            raise ValueError(
+                f"{type(self).__name__} cannot learn from rows with truncation. Use a network."
+            )
+
+    def _fit_rows(self, schema: Schema, rows: Observed, groups: Any, held: Observed | None) -> Self:
+        spread_out = groups is None and self._splits_freely()
+        space, train, validation = on_latent_axes(
+            self.target, schema, rows, groups, held, spread_out
+        )
+        with self._draft(schema, space, rows.observations.names) as draft:
             draft._fit(train, validation)
             if not hasattr(draft, "novelty_"):
                 draft.novelty_ = Novelty.fit(
@@ -177,17 +205,25 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
         if X_error is None:
             return self._predict_columns(columns)
         errors = read_errors(X_error, self.schema_, columns)
+        if hasattr(self, "exposure_") and errors[:, self.exposure_].any():
+            raise ValueError(
+                "X_error cannot apply to the exposure. Name the columns that have one."
+            )
         return average_over_errors(partial(_perturbed, copy(self)), columns, errors)
 
     def _predict_columns(self, columns: Floats) -> Distribution:
         """`predict_dist`, for rows of `schema_.read(X)`."""
         return Distribution(
-            partial(_density, self._conditional(), self.target_space_, columns),
+            self._densities(columns),
             len(columns),
             names=self.target_names_,
             floats_per_row=self._floats_per_row(),
             uncensored=self.target_space_.axes[0].uncensored,
         )
+
+    def _densities(self, columns: Floats) -> Callable[[Rows], Density]:
+        """From some of these rows to their density, in the target's units."""
+        return partial(_density, self._conditional(), self.target_space_, columns)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The mean of each row's distribution.
@@ -260,19 +296,25 @@ class DensityEstimator(RegressorMixin, BaseEstimator, ABC):
         return None
 
     def score(
-        self, X: Any, y: Any, sample_weight: ArrayLike | None = None, *, y_upper: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        *,
+        y_upper: Any = None,
+        truncation: Any = None,
     ) -> float:
-        """The mean log likelihood, in the target's own units. Higher is better."""
+        """The mean log likelihood, in the target's own units. Higher is better.
+
+        The arguments are those of `fit`. A truncated row's likelihood is divided by its chance of
+        lying between its limits.
+        """
         dist = self.predict_dist(X)
         observations = read_observations(
             y, len(dist), y_upper=y_upper, sample_weight=sample_weight, names=self.target_names_
         )
-        ends = [
-            end[:, 0] if dist.n_targets == 1 else end
-            for end in (observations.y, observations.y_upper)
-        ]
+        scores = log_likelihoods(dist, truncated(observations, truncation))
         counted = observations.weights > 0
-        scores = dist.log_likelihood(*ends)
         return float(np.average(scores[counted], weights=observations.weights[counted]))
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -292,6 +334,24 @@ def _density(
     conditional: Callable[[Floats], Density], space: TargetSpace, columns: Floats, rows: Rows
 ) -> Density:
     return in_target_units(conditional(columns[rows]), space.axes)
+
+
+def log_likelihoods(dist: Distribution, observations: Observations) -> Floats:
+    """Of each row, given that it was observed at all."""
+    ends = [
+        end[:, 0] if dist.n_targets == 1 else end for end in (observations.y, observations.y_upper)
+    ]
+    if observations.limits is None:
+        return dist.log_likelihood(*ends)
+    # The limits themselves are left out, which matters where they have a mass.
+    low, high = observations.limits.T
+    first = dist._chunks.first
+    with np.errstate(invalid="ignore"):
+        low = np.where(first.has_mass(low), low + first.step / 2, low)
+        high = np.where(first.has_mass(high), high - first.step / 2, high)
+    low, high = np.nextafter([low, high], np.where(np.isinf([low, high]), [low, high], [high, low]))
+    inside = np.where(ends[0] < ends[1], np.clip(ends, low, high), ends)
+    return dist.log_likelihood(*inside) - dist.log_likelihood(low, high)
 
 
 def _perturbed(model: DensityEstimator, columns: Floats, rows: Index) -> Distribution:

@@ -17,8 +17,9 @@ from condflow.features.encoding import Encoder
 from condflow.kernels.kde import choose_bandwidths
 from condflow.kernels.points import Points, nearness
 from condflow.kernels.smoother import moments
-from condflow.numerics.arrays import Floats, normal_log_mass, normal_logpdf
+from condflow.numerics.arrays import Floats
 from condflow.numerics.centers import choose_centers, cluster_means
+from condflow.numerics.glm import truncated_moments
 from condflow.numerics.ridge import Ridge, RidgeSolver
 from condflow.persistence.registry import stored
 
@@ -28,7 +29,6 @@ _MIN_STD = 1e-6
 _EM_STEPS, _EM_TOLERANCE = 300, 1e-5
 # Of the variance. With only two values the scale is free, and the penalty would shrink it to zero.
 _MIN_SHARE = 0.01
-_FAR, _POINT = 1e3, 1e-6  # in standard deviations: an open end, and an interval that is a point
 _KDE_ROWS, _MERGED_ROWS = 4000, 50_000  # that choose the bandwidth, and that give the kernels
 _MAX_KERNELS = 64
 
@@ -60,7 +60,8 @@ class LinearBaseline(DensityEstimator):
         variances = fitted = weights @ (y - ridge.predict(x)) ** 2 / len(y)
         for _ in range(_EM_STEPS if (train.lower < train.upper).any() else 0):
             means, stds = ridge.predict(x), np.sqrt(variances) + _MIN_STD
-            shifts, spreads = _truncated_moments(train, means, stds)
+            ends = ((edge - means) / stds for edge in (train.lower, train.upper))
+            _, shifts, spreads = truncated_moments(*ends)
             ridge = Ridge(*solver.solve(means + stds * shifts, _PENALTIES[best]))
             variances = np.maximum(stds**2 * (weights @ spreads) / len(y), _MIN_SHARE * fitted)
             if np.abs(np.log((np.sqrt(variances) + _MIN_STD) / stds)).max() < _EM_TOLERANCE:
@@ -149,15 +150,3 @@ def _held_out_residuals(
             train = replace(train, groups=None)
         for seen, held in random_folds(train, _FOLDS, np.random.default_rng(0)):
             yield y[held] - path(seen).predict(x[held]), weights[held]
-
-
-def _truncated_moments(train: Examples, means: Floats, stds: Floats) -> tuple[Floats, Floats]:
-    """E[z] and E[z^2] of the standard normal error, given the interval that holds each target."""
-    start, end = (((edge - means) / stds).clip(-_FAR, _FAR) for edge in (train.lower, train.upper))
-    first, second = start.copy(), start**2
-    wide = end - start > _POINT
-    start, end = start[wide], end[wide]
-    mass = normal_log_mass(start, end)
-    at_start, at_end = np.exp(normal_logpdf(start) - mass), np.exp(normal_logpdf(end) - mass)
-    first[wide], second[wide] = at_start - at_end, 1 + start * at_start - end * at_end
-    return first, second

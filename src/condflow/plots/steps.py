@@ -52,8 +52,11 @@ def flow_steps(
     """
     if "flows" not in getattr(model, "settings_", ()):
         raise ValueError("Only a fitted NormalizingFlowNetwork has flows to show.")
+    if model.exposure is not None:
+        raise ValueError("A model with exposure has two stages, so its flows cannot be shown.")
     dist = model.predict_dist(X)[row]
     latent = model.ensemble_.density(model.schema_.read(X)[[row]])
+    latent = getattr(latent, "base", latent)  # without the shift of any monotone columns
     panels = _panels(axes, len(model.settings_["flows"]) + 2, dist.n_targets)
     _draw_steps(latent.chain, latent.params, int(latent.log_weights.argmax()), panels[:-1])
     (density if dist.n_targets == 1 else contours)(dist, ax=panels[-1]).set_title("the model")

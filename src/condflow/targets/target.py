@@ -125,7 +125,7 @@ class TargetSpace:
         """`setting` is "auto", "continuous" or a `Target`; or a list or dict of these."""
         if len(observations.names) > 1:
             _refuse_censoring(observations.y, observations.y_upper)
-        stated = _targets_of(setting, observations.names)
+        stated = targets_of(setting, observations.names)
         columns = (
             replace(
                 observations,
@@ -143,7 +143,7 @@ class TargetSpace:
     @classmethod
     def kinds(cls, setting: Any, observations: Observations) -> tuple[Target, ...]:
         """The settled targets, with the warp as it was stated."""
-        stated = _targets_of(setting, observations.names)
+        stated = targets_of(setting, observations.names)
         settled = cls.fit(setting, *set_outliers_apart(observations, warn=False))
         return tuple(replace(b, warp=a.warp) for a, b in zip(stated, settled.targets, strict=True))
 
@@ -209,7 +209,7 @@ def _checked(name: str, value: Any) -> Any:
     return float(value)
 
 
-def _targets_of(setting: Any, names: tuple[str, ...]) -> list[Target]:
+def targets_of(setting: Any, names: tuple[str, ...]) -> list[Target]:
     if isinstance(setting, Mapping):
         if unknown := [name for name in setting if name not in names]:
             raise ValueError(f"target names {unknown}, but the targets are {list(names)}.")

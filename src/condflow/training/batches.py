@@ -28,6 +28,7 @@ class TrainingData(NamedTuple):
     upper: Floats32 | None  # None if every observation is a point
     points: Floats32
     weights: Floats32
+    context: Floats32 | None = None
 
     @classmethod
     def of(cls, x: Floats32, parts: list[Examples]) -> Self:
@@ -36,7 +37,8 @@ class TrainingData(NamedTuple):
 
         intervals = any((part.lower != part.upper).any() for part in parts)
         upper = joined("upper") if intervals else None
-        return cls(x, joined("lower"), upper, joined("points"), joined("weights"))
+        context = None if parts[0].context is None else joined("context")
+        return cls(x, joined("lower"), upper, joined("points"), joined("weights"), context)
 
     def targets(self, rows: Index, rng: np.random.Generator) -> tuple[Floats32, Floats32 | None]:
         """Points, or the two ends of a single target's intervals."""
@@ -46,12 +48,16 @@ class TrainingData(NamedTuple):
             return self.lower[rows], self.upper[rows]
         return dequantize(self.lower[rows], self.upper[rows], rng), None
 
+    def with_context(self, y: Floats32, rows: Index) -> Floats32:
+        """The targets of these rows, followed by what an `OffsetHead` reads of them."""
+        return y if self.context is None else np.concatenate([y, self.context[rows]], axis=-1)
+
 
 class Batches(NamedTuple):
     """Each array has the steps on its first axis."""
 
     x: Array  # (rows, width)
-    y: Array  # (rows, d)
+    y: Array  # (rows, d), and any context
     upper: Array | None  # None if every observation is a point
     weight: Array  # (rows,), summing to about 1
     dropout_noise: Array | None  # (hidden units, rows) of uint16
@@ -88,7 +94,7 @@ class BatchLoader:
         noise = self._normal((n_steps, self.network.size)) if self.schedule.bayesian else None
         return Batches(
             x,
-            self._padded(y + shift),
+            self._padded(data.with_context(y + shift, rows)),
             None if upper is None else self._padded(upper + shift),
             self._padded(data.weights[rows] / size),
             self._dropout_noise() if self.schedule.with_dropout else None,

@@ -90,7 +90,7 @@ class Member:
                 scores[index, :, block] = network.head.log_likelihood(
                     draw.raw(data.x[held[block]]),
                     draw.shared,
-                    y.T,
+                    data.with_context(y, held[block]).T,
                     None if upper is None else upper.T,
                     log_temperatures[..., None].astype(np.float32),
                 )
