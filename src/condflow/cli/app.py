@@ -120,7 +120,8 @@ def condflow(
 
 @command(
     "fit wages.csv --target wage -o wages.condflow",
-    "fit claims.xlsx -t cost --lower 0 --weight exposure --categorical zone -o claims.condflow",
+    "fit claims.xlsx -t cost --exposure years --increasing mileage -o claims.condflow",
+    "fit losses.csv -t loss --truncated-below deductible --right-censored capped -o m.condflow",
     "fit trips.parquet -t latitude,longitude --time pickup --effort fast -o trips.condflow",
 )
 def fit(
@@ -284,7 +285,9 @@ def evaluate(
     """Score a model on known targets, beside simple baselines."""
     from condflow.cli import judging
 
-    status = judging.evaluate(model, file, weight, by or [], as_json, reading.parsed())
+    status = judging.evaluate(
+        model, file, weight, by or [], as_json, reading.parsed(), bool(fail_on)
+    )
     if fail_on and status in (fail_on, "bad"):
         note(f"The verdict is {status!r}, so the exit status is {FAILED_CHECK}.")
         raise typer.Exit(FAILED_CHECK)

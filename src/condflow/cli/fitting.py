@@ -1,5 +1,6 @@
 """`fit` and `compare`."""
 
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,18 +11,21 @@ from sklearn.model_selection import TimeSeriesSplit
 
 import condflow
 from condflow import evaluation
-from condflow.cli import summary
+from condflow.cli import incomplete, summary
 from condflow.cli.options import ESTIMATORS, Roles, Settings, numbers
 from condflow.cli.terminal import note, say, show_json, show_table
+from condflow.data.exposures import check_exposures
 from condflow.data.schema import Schema
 from condflow.data.values import Matcher, count, listing
+from condflow.estimators import exposure
 from condflow.estimators.base import DensityEstimator
+from condflow.estimators.latent_rows import Observed, on_latent_axes
+from condflow.estimators.neural import NetworkEstimator
 from condflow.evaluation.holdout import MIN_ROWS, fit_baselines, fit_on, hold_out
 from condflow.evaluation.splitting import AutomaticFolds, time_splits, why_held_out
 from condflow.evaluation.verdict import is_clear
-from condflow.io.dataset import Dataset
 from condflow.io.options import ReadOptions
-from condflow.io.training_file import read_training
+from condflow.io.training_file import TrainingFile, read_training
 from condflow.io.writers import check_output, write_parts
 from condflow.targets.target import Target
 
@@ -42,7 +46,7 @@ def fit(
     kind = _estimator_class(estimator)
     training = read_training(file, reading, roles, can_sample=hasattr(kind, "fit_parquet"))
     data = training.data
-    model, schema = _build(kind, settings, data), Schema.infer(data.X)
+    model, schema = _build(kind, settings, training), Schema.infer(data.X)
     model._check_rows(len(data) if data.weights is None else np.count_nonzero(data.weights))
     record: dict[str, Any] = {
         "rows": len(data),
@@ -78,6 +82,7 @@ def fit(
         show_json(summary.describe(model))
     else:
         summary.show_scales(model)
+        summary.show_constraints(model)
     note(f"Saved the model, fitted on all {count(training.n_rows, 'row')}, to {output}.")
 
 
@@ -93,7 +98,8 @@ def compare(
     kinds = {name.strip().lower(): _estimator_class(name) for name in estimators}
     training = read_training(file, reading, roles)
     data, others = training.data, training.others
-    models = {name: _build(kind, settings, data) for name, kind in kinds.items()}
+    incomplete.refuse(data, "compare")
+    models = {name: _build(kind, settings, training) for name, kind in kinds.items()}
     target = next(iter(models.values())).target
     record = {
         "rows": len(data),
@@ -137,11 +143,31 @@ def _estimator_class(name: str) -> type[DensityEstimator]:
     return getattr(condflow, [*ESTIMATORS.values()][index % len(ESTIMATORS)])
 
 
-def _build(kind: type[DensityEstimator], settings: Settings, data: Dataset) -> Any:
+def _settled(stated: list[Target], training: TrainingFile) -> Any:
+    data = training.data
+    if "exposure" in training.constraints:
+        return exposure.settle(stated, data.observations())
+    if data.limits is None:
+        return Target.settle(target=stated, **data.targets)
+    schema = Schema.infer(data.X)
+    rows = Observed(schema.read(data.X), data.observations())
+    space = on_latent_axes(stated, schema, rows, None, None, False)[0]
+    return replace(space.targets[0], warp="auto")
+
+
+def _build(kind: type[DensityEstimator], settings: Settings, training: TrainingFile) -> Any:
     """The target's kind is settled once, so that all scores are comparable."""
+    data = training.data
+    if (training.constraints or data.incomplete_by) and not issubclass(kind, NetworkEstimator):
+        raise ValueError(
+            "An exposure, monotone columns, censoring and truncation need a network (nfn, mdn or "
+            f"kmn), not {kind.__name__}."
+        )
+    if (name := training.constraints.get("exposure")) and data.X[name].dtype.is_numeric():
+        check_exposures(name, data.X[name].to_numpy(), data.observations().weights > 0, data.rows)
     with data.naming_file_rows():
-        target = Target.settle(data.y, _stated_targets(settings, data.y.columns))
-    model = kind().set_params(target=target, random_state=settings.seed)
+        target = _settled(_stated_targets(settings, data.y.columns), training)
+    model = kind().set_params(target=target, random_state=settings.seed, **training.constraints)
     if "effort" in model.get_params():
         model.set_params(effort=settings.effort)
         if data.times is not None:

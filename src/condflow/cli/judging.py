@@ -6,7 +6,7 @@ from typing import Any
 
 from sklearn.base import clone
 
-from condflow.cli import summary
+from condflow.cli import incomplete, summary
 from condflow.cli.terminal import note, show_json
 from condflow.data.values import count
 from condflow.evaluation.breakdown import By
@@ -21,11 +21,21 @@ DEFAULT_HOLDOUT = 0.2  # for a model that was fitted with --holdout 0
 
 
 def _unseen_by(
-    path: Path, file: Path, weight: str | None, reading: ReadOptions, extra: Sequence[str] = ()
+    path: Path,
+    file: Path,
+    weight: str | None,
+    reading: ReadOptions,
+    extra: Sequence[str] = (),
+    needs_exact: str = "",
 ) -> tuple[Any, dict[str, Any], Dataset, str]:
-    """The model, its baselines, rows that they have not seen, and what these rows are."""
+    """The model, its baselines, rows that they have not seen, and what these rows are.
+
+    `needs_exact` names a request that censored or truncated rows cannot serve.
+    """
     model = summary.load_model(path)
     data, record = read_known(model, file, reading, weight, extra), fit_record(model)
+    if needs_exact:
+        incomplete.refuse(data, needs_exact)
     if not record:
         note("The model was fitted in Python, so its file holds no baselines.")
     if record.get("fingerprint") != data.fingerprint(model.schema_):
@@ -51,15 +61,22 @@ def _unseen_by(
 
 
 def evaluate(
-    path: Path, file: Path, weight: str | None, by: list[str], as_json: bool, reading: ReadOptions
-) -> str:
+    path: Path,
+    file: Path,
+    weight: str | None,
+    by: list[str],
+    as_json: bool,
+    reading: ReadOptions,
+    needs_verdict: bool = False,
+) -> str | None:
     """Shows the scores, and returns the verdict's status."""
     wanted = [By.parse(part) for text in by for part in text.split(",") if part.strip()]
     columns = list(dict.fromkeys(each.column for each in wanted))
-    model, baselines, data, heading = _unseen_by(path, file, weight, reading, columns)
+    needs_exact = "--fail-on" if needs_verdict else "--by" if wanted else ""
+    model, baselines, data, heading = _unseen_by(path, file, weight, reading, columns, needs_exact)
     scores = summary.score(model, baselines, data, heading, wanted)
     show_json(summary.for_scripts(scores)) if as_json else summary.show_scores(scores)
-    return scores["status"]
+    return scores.get("status")
 
 
 def report(
@@ -74,7 +91,7 @@ def report(
     check_output(output, path, file)
     from condflow.report import render_report
 
-    model, baselines, data, heading = _unseen_by(path, file, weight, reading)
+    model, baselines, data, heading = _unseen_by(path, file, weight, reading, (), "report")
     with progress_bar("Drawing"):
         page = render_report(
             model,

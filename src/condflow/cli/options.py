@@ -95,6 +95,24 @@ class Roles(options.Roles):
     weight: Annotated[str | None, option("COL", "How much each row counts.")] = None
     time: Annotated[str | None, option("COL", "Learn from the past, test on later rows.")] = None
     group: Annotated[str | None, option("COL", "Test on groups that were not seen.")] = None
+    exposure: Annotated[str | None, option("COL", "The mean is proportional to this.")] = None
+    increasing: Annotated[Names, option("COL,...", "Every quantile rises with these.")] = None
+    decreasing: Annotated[Names, option("COL,...", "Every quantile falls with these.")] = None
+    right_censored: Annotated[
+        str | None, option("COL", "True where the target is at least its value.")
+    ] = None
+    left_censored: Annotated[
+        str | None, option("COL", "True where the target is at most its value.")
+    ] = None
+    interval_end: Annotated[
+        str | None, option("COL", "The target lies between its value and this.")
+    ] = None
+    truncated_below: Annotated[
+        str | None, option("COL|N", "Rows with a target up to this are not in the file.")
+    ] = None
+    truncated_above: Annotated[
+        str | None, option("COL|N", "Rows with a target from this up are not in the file.")
+    ] = None
 
     def __post_init__(self) -> None:
         if self.time and self.group:

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from condflow.cli import incomplete
 from condflow.cli.terminal import say, show_json, show_table
 from condflow.data.schema import Column, Schema
 from condflow.data.values import count, listing
 from condflow.estimators.base import DensityEstimator
 from condflow.estimators.loading import load
+from condflow.estimators.neural import NetworkEstimator
 from condflow.evaluation.breakdown import By, mean_figures, segment_cells, segment_figures
 from condflow.evaluation.evidence import Evidence
 from condflow.evaluation.holdout import Holdout
@@ -89,6 +91,17 @@ def show_scales(model: Any) -> None:
             say(f"{name} was fitted on a log-like scale.")
 
 
+def show_constraints(model: Any) -> None:
+    if not isinstance(model, NetworkEstimator):
+        return
+    (signs, exposure), columns = model._constraints(model.schema_), model.schema_.columns
+    if exposure is not None:
+        say(f"The mean is proportional to {columns[exposure].name!r}.")
+    for sign, moves in ((1, "rises"), (-1, "falls")):
+        if names := [columns[j].name for j in signs if signs[j] == sign]:
+            say(f"Every quantile {moves} with {listing(names)}.")
+
+
 def describe_split(split: Holdout) -> str:
     train, test, dependence = split
     unit = test.unit if not dependence else "time" if dependence.in_sequence else "group"
@@ -101,6 +114,8 @@ def score(
     model: Any, baselines: dict[str, Any], data: Dataset, heading: str, by: Sequence[By] = ()
 ) -> dict[str, Any]:
     """The scores of fitted models on `data`, as numbers, as tables and in words."""
+    if data.incomplete_by:
+        return incomplete.score(model, data, heading)
     with progress_bar("Scoring"):
         evidence = Evidence.gather(model, data.X, data.y, data.weights, data.groups)
         extra = None if data.extra is None else data.extra[evidence.positions]
@@ -125,12 +140,12 @@ def score(
 def show_scores(scores: dict[str, Any]) -> None:
     say(f"{scores['heading']}:")
     show_table(scores["table"])
-    say(LEGEND)
+    say(LEGEND if "nll" not in scores else "NLL is the model's surprise. Lower is better.")
     say()
     for name, segments in scores.get("by", {}).items():
         show_table(segment_cells(name, segments))
         say()
-    if "status" in scores:  # the files of earlier releases have none
+    if "status" in scores:  # incomplete targets and the files of earlier releases have none
         say(f"{HEADLINES[scores['status']]}.")
     for sentence in scores["verdict"]:
         say(sentence)
@@ -146,6 +161,7 @@ def describe(model: Any) -> dict[str, Any]:
         name: value if isinstance(value, str | int | float | None) else repr(value)
         for name, value in model.get_params(deep=False).items()
         if name not in ("target", "verbose")
+        and not (name in ("exposure", "monotonic_cst") and value is None)
     }
     kinds = zip(model.target_names_, np.atleast_1d(model.target_), strict=True)
     return {
@@ -167,6 +183,7 @@ def info(path: Path, as_json: bool) -> None:
     chosen = [key for key in ("effort", "random_state") if key in described["settings"]]
     say(", ".join([described["estimator"], *(f"{k} {described['settings'][k]}" for k in chosen)]))
     show_data(record or {"columns": described["columns"]}, model.target_names_, model.target_)
+    show_constraints(model)
     if "check" in record:
         show_scores(record["check"])
     else:

@@ -43,8 +43,11 @@ def hold_out(data: Dataset, share: float, seed: int, target: Any = "auto") -> Ho
 
 
 def fit_on(model: Any, data: Dataset) -> Any:
-    return model.fit(data.X, data.y, data.weights, groups=data.groups)
+    with data.naming_file_rows():
+        return model.fit(data.X, sample_weight=data.weights, groups=data.groups, **data.targets)
 
 
 def fit_baselines(target: Any, data: Dataset) -> dict[str, Any]:
+    if data.incomplete_by:  # they could not learn from such rows
+        return {}
     return {name: fit_on(model, data) for name, model in baselines(target).items()}

@@ -4,14 +4,16 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
-from condflow.data.observations import RowError, read_groups, read_observations
+from condflow.data.observations import Observations, RowError, read_groups, read_observations
 from condflow.data.schema import Schema
+from condflow.data.truncation import truncated
 from condflow.data.values import Matcher, count, listing, locate
+from condflow.io.incomplete import CENSORING, TRUNCATION, read_ends, read_limits
 from condflow.io.raw import Batch, RawColumn, Source
 from condflow.io.reader import Reader, kind_of
 
@@ -29,8 +31,11 @@ class Dataset:
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
     times: np.ndarray | None = None  # ascending
-    roles: dict[str, str] = field(default_factory=dict)  # the weight, time and group columns
+    # The columns for weight, time, group, censoring and truncation. A limit may be a number.
+    roles: dict[str, Any] = field(default_factory=dict)
     extra: pl.DataFrame | None = None  # columns to break the scores down by
+    ends: np.ndarray | None = None  # (n, 2): with censoring, the interval that holds the target
+    limits: np.ndarray | None = None  # (n, 2): of truncation
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -47,6 +52,25 @@ class Dataset:
     @property
     def units(self) -> np.ndarray:
         return next(part for part in (self.times, self.groups, self.rows) if part is not None)
+
+    @property
+    def incomplete_by(self) -> str | None:
+        """A role by which the targets are censored or truncated, if there is one."""
+        return next((role for role in (*CENSORING, *TRUNCATION) if role in self.roles), None)
+
+    @property
+    def targets(self) -> dict[str, Any]:
+        """`y`, and any `y_upper` and `truncation`, as `fit` takes them."""
+        given: dict[str, Any] = {"y": self.y}
+        if self.ends is not None:
+            given = {"y": pl.Series(self.y.columns[0], self.ends[:, 0]), "y_upper": self.ends[:, 1]}
+        return given if self.limits is None else given | {"truncation": tuple(self.limits.T)}
+
+    def observations(self) -> Observations:
+        given = self.targets
+        limits = given.pop("truncation", None)
+        with self.naming_file_rows():
+            return truncated(read_observations(**given, sample_weight=self.weights), limits)
 
     def fingerprint(self, schema: Schema) -> str:
         """A hash of the values, whatever the order of the rows and the file's format."""
@@ -129,9 +153,9 @@ def read_all(reader: Reader, names: list[str], targets: list[str], sampled: bool
 
 
 def assemble(
-    reader: Reader, cells: Batch, X: pl.DataFrame, targets: dict[str, str], roles: dict[str, str]
+    reader: Reader, cells: Batch, X: pl.DataFrame, targets: dict[str, str], roles: dict[str, Any]
 ) -> Dataset:
-    """Join X with the targets and the weight, time or group. Both dicts give file columns."""
+    """Join X with the targets and the columns of other roles. Both dicts give file columns."""
 
     def read(name: str, kind: str, role: str) -> pl.Series:
         series = reader.read(cells, {name: kind})[name]
@@ -147,6 +171,13 @@ def assemble(
         data = replace(data, weights=read(name, "number", "weight").to_numpy())
         with data.naming_file_rows():
             read_observations(data.y, sample_weight=data.weights)
+    if data.incomplete_by:
+        if len(targets) > 1:
+            raise ValueError(f"--{data.incomplete_by} needs a single target.")
+        with data.naming_file_rows():
+            ends = read_ends(reader, cells, data.y.to_numpy()[:, 0], roles)
+        data = replace(data, ends=ends, limits=read_limits(reader, cells, len(data), roles))
+        data.observations()  # which checks them
     if name := roles.get("group"):
         labels = read(name, "category", "group").alias("").cast(pl.String).str.to_lowercase()
         data = replace(data, groups=read_groups(labels, len(data)))

@@ -40,3 +40,11 @@ class Roles:
     weight: str | None = None
     time: str | None = None
     group: str | None = None
+    exposure: str | None = None
+    increasing: list[str] | None = None
+    decreasing: list[str] | None = None
+    right_censored: str | None = None
+    left_censored: str | None = None
+    interval_end: str | None = None
+    truncated_below: str | None = None
+    truncated_above: str | None = None

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from condflow.data.exposures import check_exposures
 from condflow.data.schema import Schema
 from condflow.data.values import Matcher, count, listing
 from condflow.io.dataset import Dataset, assemble, find_columns, is_large, read_all
@@ -27,6 +28,7 @@ class FeatureReader:
     def __init__(self, model: Any, source: Source, options: ReadOptions) -> None:
         self.schema: Schema = model.schema_
         self.reader = Reader(source, options, fit_record(model).get("spelling", {}))
+        self.exposure: int | None = getattr(model, "exposure_", None)
         self.unseen: Counter[str] = Counter()
         names = [column.name for column in self.schema.columns]
         by_position = not self.schema.named and not set(names) & set(source.columns)
@@ -52,6 +54,11 @@ class FeatureReader:
         named = {column.name: columns[at] for at, column in self.fitted.items()}
         nothing = pl.Series(dtype=pl.Float64).clear(len(batch[self.columns[0]].rows))
         X = pl.DataFrame([named.get(c.name, nothing).alias(c.name) for c in self.schema.columns])
+        if self.exposure is not None:
+            exposures = X.to_series(self.exposure)
+            check_exposures(
+                exposures.name, exposures.to_numpy(), numbers=batch[self.columns[0]].rows
+            )
         if categories := tuple(c for c in self.schema.columns if c.kind == "category"):
             self.unseen.update(Schema(categories, True).count_unseen(X))
         for at, column in self.fitted.items():
@@ -116,15 +123,18 @@ def read_known(
         source, names = features.reader.source, model.target_names_
         targets = dict(zip(names, find_columns(names, source), strict=True))
         more = dict(zip(extra, find_columns(extra, source), strict=True))
-        roles = {"weight": find_columns([weight], source)[0]} if weight else {}
+        roles: dict[str, Any] = {"weight": find_columns([weight], source)[0]} if weight else {}
         for role, name in fit_record(model).get("roles", {}).items():
-            if (index := Matcher(source.columns)(name)) >= 0:
+            if not isinstance(name, str):  # one limit for all rows
+                roles[role] = name
+            elif (index := Matcher(source.columns)(name)) >= 0:
                 roles.setdefault(role, source.columns[index])
             elif role not in roles:
                 options.remark(
                     f"The {role} column {name!r} is absent, so the scores do without it."
                 )
-        wanted = [*features.columns, *targets.values(), *roles.values(), *more.values()]
+        special = [name for name in roles.values() if isinstance(name, str)]
+        wanted = [*features.columns, *targets.values(), *special, *more.values()]
         sampled = is_large(source, wanted) or source.n_rows == fit_record(model).get("sampled", 0)
         if sampled:
             options.remark(f"The file has {source.n_rows:,} rows, so a sample of them is scored.")

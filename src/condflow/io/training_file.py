@@ -4,17 +4,19 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from condflow.data.schema import check_width
-from condflow.data.values import count
+from condflow.data.values import Matcher, count
 from condflow.io import dataset
 from condflow.io.dataset import Dataset, find_columns, mentioned, resolve
+from condflow.io.incomplete import CENSORING, TRUNCATION
 from condflow.io.layout import TOTALS_LEFT_OUT
 from condflow.io.options import ReadOptions, Roles
-from condflow.io.raw import RawColumn
+from condflow.io.raw import RawColumn, Source
 from condflow.io.reader import Reader, kind_of
 from condflow.io.sources import open_source
 
@@ -23,6 +25,7 @@ IDENTIFIER = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|guid|key|no|nr|num|number|code|index|idx)\.?|(id|key)[\W_].*|#"
     r"|row_?names?|unnamed: \d+|column \d+|__index_level_\d+__)|.*(ID|[a-z]Id|[a-z]No)"
 )
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 TIMELINE = re.compile(r".*(year|quarter|month|week|day|date|hour|minute|time|period).*|age|t", re.I)
 SERIAL_DATES = 36_526, 49_310  # 2000 to 2035, as a spreadsheet counts days
 MIN_DISTINCT = 10  # fewer values are no evidence of an identifier, a code or a date
@@ -39,6 +42,7 @@ class TrainingFile:
     kinds: dict[str, str]  # of the features and the targets
     sampled: bool  # the file is too large for memory, and `data` is a sample
     n_rows: int
+    constraints: dict[str, Any]  # the networks' settings that name columns
 
     def all_rows(self) -> Iterator[pl.DataFrame]:
         """The whole of a sampled file, batch by batch, read as the sample was."""
@@ -67,17 +71,27 @@ def read_training(
             resolve(names, source)
             for names in (roles.target, roles.features, roles.drop, roles.categorical)
         )
-        special = {
-            role: find_columns([name], source)[0]
-            for role in ("weight", "time", "group")
-            if (name := getattr(roles, role))
-        }
+        special, constants = _special_columns(roles, source)
+        constrained, constraints = _constraints(roles, source)
+        if both := set(constrained) & {*dropped, *categorical}:
+            raise ValueError(
+                f"{min(both)!r} is an exposure or a monotone column, so it cannot be dropped or "
+                "read as categories."
+            )
+        chosen += [name for name in constrained if chosen and name not in chosen]
         if not targets:
             raise ValueError("--target names no column.")
-        if twice := set(targets) & {*chosen, *dropped, *categorical, *special.values()}:
+        if twice := set(targets) & {
+            *chosen,
+            *dropped,
+            *categorical,
+            *constrained,
+            *special.values(),
+        }:
             raise ValueError(f"The target {min(twice)!r} cannot have another role as well.")
         others = dict.fromkeys(targets, "target") | dict.fromkeys(dropped, "left out: as asked")
-        others |= {at: role for role, at in special.items() if role != "time" and at not in chosen}
+        named = {*chosen, *constrained}
+        others |= {at: role for role, at in special.items() if role != "time" and at not in named}
         features = [name for name in chosen or source.columns if name not in others]
         check_width(len(features))
         wanted = [*targets, *features, *special.values()]
@@ -87,9 +101,14 @@ def read_training(
                 f"{source.name} has over {dataset.MEMORY_CELLS:,} cells to read. Only a network "
                 "with no --time or --group can learn from so many. Use fewer rows or columns."
             )
+        if sampled and (constraints or {*special, *constants} & {*CENSORING, *TRUNCATION}):
+            raise ValueError(
+                f"{source.name} has over {dataset.MEMORY_CELLS:,} cells to read, which is too many "
+                "for an exposure, monotone columns, censoring or truncation. Use fewer rows."
+            )
         cells = dataset.read_all(reader, wanted, targets, sampled)
 
-    for name in set(features) - {*chosen, *categorical}:
+    for name in set(features) - {*named, *categorical}:
         if name == special.get("time"):
             if kind_of(cells[name]) == "category":  # later labels would all be unseen
                 others[name] = "time"
@@ -114,7 +133,7 @@ def read_training(
         elif columns[name].dtype.is_float():
             _remark_on_numbers(columns[name], options.remark)
     X = pl.DataFrame([columns[name] for name in features])
-    data = dataset.assemble(reader, cells, X, {name: name for name in targets}, special)
+    data = dataset.assemble(reader, cells, X, {name: name for name in targets}, special | constants)
     if not options.keep_totals and _ends_in_sum(data):
         last = data.rows.argmax()
         options.remark(TOTALS_LEFT_OUT.format(data.rows[last]))
@@ -123,7 +142,31 @@ def read_training(
         options.remark(
             f"The columns and the check go by a sample of the file's {source.n_rows:,} rows."
         )
-    return TrainingFile(data, others, reader, kinds, sampled, len(data))
+    return TrainingFile(data, others, reader, kinds, sampled, len(data), constraints)
+
+
+def _special_columns(roles: Roles, source: Source) -> tuple[dict[str, str], dict[str, float]]:
+    """The column of each role that has one, and the limits that were given as numbers."""
+    columns, constants = {}, {}
+    for role in ("weight", "time", "group", *CENSORING, *TRUNCATION):
+        if not (name := getattr(roles, role.replace("-", "_"))):
+            continue
+        if role in TRUNCATION and NUMBER.fullmatch(name) and Matcher(source.columns)(name) < 0:
+            constants[role] = float(name)
+        else:
+            columns[role] = find_columns([name], source)[0]
+    return columns, constants
+
+
+def _constraints(roles: Roles, source: Source) -> tuple[list[str], dict[str, Any]]:
+    """The exposure and the monotone columns, and the settings that say so."""
+    rising, falling = resolve(roles.increasing, source), resolve(roles.decreasing, source)
+    if both := set(rising) & set(falling):
+        raise ValueError(f"{min(both)!r} cannot be both --increasing and --decreasing.")
+    signs = dict.fromkeys(rising, 1) | dict.fromkeys(falling, -1)
+    settings: dict[str, Any] = {"monotonic_cst": signs} if signs else {}
+    exposures = find_columns([roles.exposure], source) if roles.exposure else []
+    return [*signs, *exposures], settings | dict(zip(["exposure"], exposures, strict=False))
 
 
 def _ends_in_sum(data: Dataset) -> bool:
