@@ -9,11 +9,13 @@ from condflow.features.inputs import KINDS
 from condflow.targets.target import is_auto
 from condflow.training.recipes import (
     COLUMNS,
+    NOISY,
     SCOUTED,
     SCREENED,
     SHARP,
     SMOOTH,
     SPARSE,
+    STACKED,
     Recipe,
     Schedule,
 )
@@ -22,6 +24,7 @@ RULE_OF_THUMB = (1.06, 4.0)
 LARGE_TABLE, HUGE_TABLE = 20_000, 150_000  # rows
 # On a small, a large and a huge table. Wider layers move further in one step, so rates are lower.
 UNITS, BATCH_SIZES, RATE_DIVISORS = (64, 128, 128), (128, 256, 512), (1, 3, 3)
+DEPTH = 2  # hidden layers
 STEPS_PER_ROOT = 36  # of the rows, in batches of up to `FULL_BATCH`; larger ones take fewer steps
 FULL_BATCH, MIN_STEPS, MIN_EPOCHS = 256, 1000, 3
 STREAMED_ROWS = 10_000_000  # a shorter stream is read several times
@@ -33,13 +36,15 @@ class Effort:
     members: tuple[int, int, int]  # of each recipe, on a small, a large and a huge table
     n_trees: int  # for each fold of the base learners; their final forest has twice as many
     work: float  # multiplies the number of steps
-    depth: int
+    n_processes: int = 1  # Gaussian processes that are averaged
 
 
 EFFORTS = {
-    "fast": Effort((SCOUTED, SHARP), members=(2, 2, 1), n_trees=12, work=0.6, depth=2),
-    "balanced": Effort((SCOUTED, SHARP, SMOOTH), members=(4, 3, 2), n_trees=24, work=1.0, depth=2),
-    "best": Effort((SCOUTED, SHARP, SMOOTH), members=(8, 4, 3), n_trees=48, work=2.5, depth=3),
+    "fast": Effort((SCOUTED, SHARP), members=(2, 2, 1), n_trees=10, work=0.6),
+    "balanced": Effort((SCOUTED, SHARP, SMOOTH), members=(4, 3, 2), n_trees=16, work=1.0),
+    "best": Effort(
+        (SCOUTED, SHARP, SMOOTH, STACKED, NOISY), (10, 4, 3), n_trees=32, work=2.5, n_processes=4
+    ),
 }
 
 
@@ -76,7 +81,7 @@ class Plan:
         return cls(
             effort,
             recipes if early_stopping else recipes[:1],  # nothing could choose among them
-            tuple(map(int, chosen("hidden_sizes", [UNITS[size]] * effort.depth))),
+            tuple(map(int, chosen("hidden_sizes", [UNITS[size]] * DEPTH))),
             chosen("activation", "silu"),
             int(min(chosen("batch_size", automatic_batch), max(n_rows, automatic_batch))),
             epochs,

@@ -68,7 +68,15 @@ class Features:
                 streamed = tallies.sum(axis=0)
                 encodings = [in_memory.encoding(tallies.sum(axis=0) - fold) for fold in tallies]
             learners, outputs = BaseLearners.fit(
-                encoder, encoded, train, folds, plan.effort.n_trees, rng, parallel, streamed
+                encoder,
+                encoded,
+                train,
+                folds,
+                plan.effort.n_trees,
+                rng,
+                parallel,
+                streamed,
+                n_processes=plan.effort.n_processes,
             )
             x[:, inputs.layout["base_learners"]][:, : outputs.shape[1]] = outputs
         if validation is None:

@@ -104,6 +104,7 @@ class BaseLearners:
     forest: ForestFeatures
     process: GaussianProcess | None = None
     seen: SeenRows | None = None
+    more_processes: tuple[GaussianProcess, ...] = ()
 
     @staticmethod
     def n_outputs(encoder: Encoder, d: int) -> int:
@@ -134,6 +135,7 @@ class BaseLearners:
         parallel: Parallel,
         streamed: Floats | float | None = None,
         covariance: Covariance | None = None,
+        n_processes: int = 1,
     ) -> tuple[Self, Floats]:
         """The learners of all rows, and outputs for those rows that are out of fold.
 
@@ -171,19 +173,27 @@ class BaseLearners:
         if streamed is not None:
             return cls(encoding, ridge, forest), np.hstack([linear, summaries, means])
         y = round_targets(y)
-        if covariance is None:
-            centred = (indicated := with_classes(y)[1]) - indicated.mean(axis=0)
-            covariance = Covariance.fit(compact, centred, weights, _most_used(compact, forest), rng)
-        process, (local,) = GaussianProcess.cross_fit(
-            covariance, compact, y, weights, [fine_folds], parallel
-        )
-        outputs = np.hstack([linear, summaries, means, local])
-        return cls(encoding, ridge, forest, process, SeenRows.fit(train, outputs)), outputs
+        centred = (indicated := with_classes(y)[1]) - indicated.mean(axis=0)
+        processes, local, used = [], [], _most_used(compact, forest)
+        for index in range(n_processes):
+            learned = covariance or Covariance.fit(
+                compact, centred, weights, used, rng, index % 2 == 1
+            )
+            process, parts = GaussianProcess.cross_fit(
+                learned, compact, y, weights, [fine_folds], parallel
+            )
+            processes.append(process)
+            local += parts
+        outputs = np.hstack([linear, summaries, means, _averaged(local)])
+        seen = SeenRows.fit(train, outputs)
+        return cls(encoding, ridge, forest, processes[0], seen, tuple(processes[1:])), outputs
 
     def predict(self, encoder: Encoder, columns: Floats, encoded: np.ndarray) -> Floats:
         means = self.encoding.predict(encoder.levels(columns))
         compact = _compact(encoder, encoded, means)
-        local = [self.process.predict(compact)] if self.process else []
+        local = []
+        if self.process:
+            local = [_averaged([p.predict(compact) for p in (self.process, *self.more_processes)])]
         outputs = np.hstack(
             [self.ridge.predict(encoded), self.forest.predict(compact), means, *local]
         )
@@ -223,6 +233,14 @@ class BaseLearners:
         """The table's column that each compact one comes from."""
         encodings = encoder.categories.repeat(self.ridge.slopes.shape[1])
         return np.concatenate([encoder.sources[: encoder.n_dense], encodings])
+
+
+def _averaged(outputs: list[Floats]) -> Floats:
+    """Of several processes. The distances stay the first one's, which also measures novelty."""
+    for more in outputs[1:]:
+        outputs[0][:, :-N_DISTANCES] += more[:, :-N_DISTANCES]
+    outputs[0][:, :-N_DISTANCES] /= len(outputs)
+    return outputs[0]
 
 
 def _most_used(compact: np.ndarray, forest: ForestFeatures) -> Index:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
+from scipy.special import ndtri
 
 from condflow.data.subsampling import subsample
 from condflow.numerics.arrays import Floats, Index
@@ -46,16 +47,23 @@ class Covariance:
     gains: Floats  # (2, p): the inverse length scales of both terms
     variances: Floats  # a and b
     noise: float
+    normal_scores: bool = False  # whether the smooth term reads these in place of the values
 
     @classmethod
     def fit(
-        cls, x: np.ndarray, y: Floats, weights: Floats, columns: Index, rng: np.random.Generator
+        cls,
+        x: np.ndarray,
+        y: Floats,
+        weights: Floats,
+        columns: Index,
+        rng: np.random.Generator,
+        normal_scores: bool = False,
     ) -> "Covariance":
         """Adam on the marginal likelihood of small batches: random ones, and neighbourhoods."""
         rows, p = subsample(len(x), MAX_ROWS), len(columns)
         x, y, weights = x[rows], y[rows], weights[rows]
         knots = np.quantile(x[:, columns].astype(float), np.linspace(0, 1, RANK_KNOTS), axis=0).T
-        unscaled = cls(columns, knots, np.ones((2, p)), np.ones(2), START_NOISE)
+        unscaled = cls(columns, knots, np.ones((2, p)), np.ones(2), START_NOISE, normal_scores)
         points = unscaled.coordinates(x)
 
         def at(logs: Floats) -> "Covariance":
@@ -105,6 +113,8 @@ class Covariance:
             # Interpolated, so that a tied value that rounding has moved keeps its rank.
             distinct, first, ties = np.unique(knots, return_index=True, return_counts=True)
             ranks[:, j] = np.interp(values[:, j], distinct, (first + ties / 2) / len(knots) - 0.5)
+        if self.normal_scores:
+            values = ndtri(ranks + 0.5)
         return np.stack([values, RANK_SPREAD * ranks]) * self.gains[:, None]
 
     def terms(self, rows: Floats, others: Floats, dtype: type = np.float32) -> Terms:

@@ -24,6 +24,9 @@ class Recipe:
 SCOUTED = Recipe("scouted", (*COLUMNS, "base_learners"), 5e-3, 0.1, x_noise=0.1)
 SHARP = Recipe("sharp", (*COLUMNS, "minor_components", "piecewise_linear"), 1e-2, 0.1)
 SMOOTH = Recipe("smooth", (*COLUMNS, "minor_components"), 1.5e-2, 0.03)
+# With the most effort, these two add variety.
+STACKED = Recipe("stacked", (*SHARP.reads, "base_learners"), 5e-3, 0.1, dropout=0.15)
+NOISY = Recipe("noisy", SHARP.reads, 1e-2, 0.5, x_noise=0.2, dropout=0.2)
 # It joins the others on a table with many irrelevant columns.
 SPARSE = Recipe("sparse", (SCREENED, "codes"), 1e-2, 0.05)
 
