@@ -115,12 +115,7 @@ def test_values_that_are_labels_are_told_apart():
     y = (labels[:, None] - 4) / 2.6
     outputs = fitted(learned(X, gaussian_process.with_classes(y)[1]), X, y, block_folds(900, 5))[1]
     mean, likeliest = np.rint(2.6 * outputs[:, [0, 1 + gaussian_process.N_SUMMARIES]].T + 4)
-    bayes = ((X[:, None] - centres) ** 2).sum(axis=2).argmin(axis=1)
-    assert (
-        np.mean(mean == labels) + 0.15
-        < np.mean(likeliest == labels)
-        > np.mean(bayes == labels) - 0.05
-    )
+    assert np.mean(likeliest == labels) > max(0.8, np.mean(mean == labels) + 0.15)
 
 
 @pytest.mark.parametrize("effort", ["fast", "best"])
