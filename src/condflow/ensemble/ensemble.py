@@ -1,14 +1,11 @@
 """Trained networks, and the density that they predict together."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from condflow.data.examples import Examples
-from condflow.data.subsampling import subsample
 from condflow.distribution.density import Density
 from condflow.ensemble.constrained import Constrained
 from condflow.ensemble.extrapolation import Extrapolation
@@ -23,13 +20,6 @@ from condflow.nn.offset_heads import OffsetHead
 from condflow.numerics.arrays import Floats
 from condflow.persistence.registry import DropsCaches, stored
 from condflow.training.recipes import Recipe
-
-MIN_GAPS, TESTED_GAPS, MAX_TESTED = (
-    5,
-    40,
-    30,
-)  # rows of a column that tell what its gaps mean; columns
-CHANCE = 3.0  # standard errors
 
 
 @stored("Progress")
@@ -76,12 +66,20 @@ class Ensemble(DropsCaches):
 
     @cached_property
     def _each_network(self) -> list[BatchedMLP]:
-        return [BatchedMLP(self.network, weights[None].astype(float)) for weights in self.stack]
+        return self._one_by_one(self.stack)
 
     @cached_property
     def _twins(self) -> BatchedMLP:
         assert self.gate
         return BatchedMLP(self.network, self.gate.twins.astype(float))
+
+    @cached_property
+    def _each_twin(self) -> list[BatchedMLP]:
+        assert self.gate
+        return self._one_by_one(self.gate.twins)
+
+    def _one_by_one(self, stack: np.ndarray) -> list[BatchedMLP]:
+        return [BatchedMLP(self.network, weights[None].astype(float)) for weights in stack]
 
     @property
     def floats_per_row(self) -> int:
@@ -106,10 +104,12 @@ class Ensemble(DropsCaches):
             return self._density(self._raw(columns), context)
         inside, rows = self.extrapolation.within_range(columns)
         raw = self._raw(inside)
-        if len(rows) and len(self.extrapolation.measured):
-            now = self._centre_and_spread(raw[..., rows])
-            change = self.extrapolation.continued(columns[rows], inside[rows], *now)
-            raw[..., rows] = widened(self.network.head, raw[..., rows], *now, *change)
+        if len(rows) and self.extrapolation.effects:
+            centre, spread = self._centre_and_spread(raw[..., rows])
+            change = self.extrapolation.continued(
+                columns[rows], inside[rows], centre, self._tempered(spread)
+            )
+            raw[..., rows] = widened(self.network.head, raw[..., rows], centre, spread, *change)
         return self._density(raw, context)
 
     def centres_and_spreads(self, columns: Floats) -> tuple[Floats, Floats]:
@@ -117,24 +117,11 @@ class Ensemble(DropsCaches):
         with np.errstate(all="ignore"):
             centre, spread = self._centre_and_spread(self._raw(columns))
         mean = self.weights @ centre
-        return mean, np.sqrt(self.weights @ (spread**2 + (centre - mean[:, None]) ** 2))
+        squares = self._tempered(spread) ** 2 + (centre - mean[:, None]) ** 2
+        return mean, np.sqrt(self.weights @ squares)
 
-    def with_informative_gaps(self, train: Examples) -> Self:
-        """Leaves a column's gaps to the networks if its training rows contradict the imputation.
-
-        That a value is missing may say more than any value would: there is no garage to date.
-        """
-        gaps, imputed = np.isnan(train.columns), self.imputation.for_missing.copy()
-        counts = gaps.sum(axis=0) * imputed
-        order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= MIN_GAPS)]
-        imputed[order[MAX_TESTED:]] = False
-        for j in order[:MAX_TESTED]:
-            rows = np.flatnonzero(gaps[:, j])[subsample(counts[j], TESTED_GAPS)]
-            centre, spread = self.centres_and_spreads(train.columns[rows])
-            z = (train.points[rows].T - centre) / spread
-            errors = np.abs([z.mean(axis=1), np.log((z**2).mean(axis=1) + 1e-9) / np.sqrt(2)])
-            imputed[j] = errors.max() * np.sqrt(len(rows)) < CHANCE
-        return replace(self, imputation=replace(self.imputation, for_missing=imputed))
+    def _tempered(self, spread: Floats) -> Floats:
+        return spread * np.exp(self.log_temperatures[..., None])
 
     def _centre_and_spread(self, raw: np.ndarray) -> tuple[Floats, Floats]:
         return self.network.head.centre_and_spread(raw.astype(float), self._networks.shared)
@@ -145,43 +132,41 @@ class Ensemble(DropsCaches):
 
     def _raw(self, columns: Floats) -> np.ndarray:
         """The head's parameters (n_raw, M, n)."""
-        x, unknown = self._inputs(columns), self.imputation.needed(columns)
-        raw = self._networks.raw(x)
+        raw, unknown = self._gated(columns), self.imputation.needed(columns)
         if len(rows := np.flatnonzero(unknown.any(axis=1))):
             raw[..., rows] = self._imputed(columns[rows], unknown[rows])
+        return raw
+
+    def _gated(self, columns: Floats, member: int | None = None) -> np.ndarray:
+        """The parameters of all networks or of one, each mixed with its twin's by the gate."""
+        x = self._inputs(columns)
+        raw = (self._networks if member is None else self._each_network[member]).raw(x)
         if self.gate and len(rows := np.flatnonzero(shares := self.gate.shares(columns, x))):
-            far = self._twins.raw(x[rows])
-            if horizon := self.gate.horizon:
-                horizons = horizon.of(columns[rows])
-                factor = np.where(horizons > 0, horizon.factor(horizons), 1.0)
-                centre, spread = self._centre_and_spread(far)
-                far = widened(
-                    self.network.head, far, centre, spread, 0 * centre, factor + 0 * centre
-                )
+            twins = self._twins if member is None else self._each_twin[member]
+            far = self.gate.twins_raw(twins, self.inputs, columns[rows], x[rows])
             raw[..., rows] += shares[rows] * (far - raw[..., rows])
         return raw
 
     def _imputed(self, columns: Floats, unknown: np.ndarray) -> np.ndarray:
         """Each member's parameters for its own imputation, spread as widely as all of them are."""
-        raws, size = [], len(self.stack)
-        for index, values in enumerate(self.imputation.values):
-            x = self._inputs(np.where(unknown, values, columns))
-            raws.append(self._each_network[index % size].raw(x)[:, 0])
-        raw, kept = np.stack(raws, axis=1), self.imputation.kept
-        shared = self._networks.shared[:, np.arange(len(raws)) % size]
-        centre, spread = self.network.head.centre_and_spread(raw.astype(float), shared)
-        wanted, offsets = (
-            centre.var(axis=1, keepdims=True),
-            centre - centre.mean(axis=1, keepdims=True),
-        )
+        imputation, head, size = self.imputation, self.network.head, len(self.stack)
+        members = np.arange(len(imputation.values)) % size  # there may be more imputations
+        raws = [
+            self._gated(np.where(unknown, values, columns), member)[:, 0]
+            for member, values in zip(members.tolist(), imputation.values, strict=True)
+        ]
+        raw = np.stack(raws, axis=1)
+        if imputation.kept == 1:
+            return raw[:, :size]
+        centre, spread = head.centre_and_spread(raw, self._networks.shared[:, members])
+        offsets = centre - centre.mean(axis=1, keepdims=True)
+        wanted = (offsets**2).mean(axis=1, keepdims=True) * imputation.inflation(columns)
+
+        # The members keep part of their offsets, about the mean of all imputations. What their
+        # variance then lacks goes into each one's spread. Fixed kernels cannot be moved.
         raw, centre, spread, offsets = (part[:, :size] for part in (raw, centre, spread, offsets))
-        if kept == 1:
-            return raw
-        balanced = (
-            kept
-            * (offsets - (self.weights @ offsets)[:, None])
-            * bool(self.network.head.slots.location.size)
-        )
+        kept = imputation.kept if head.slots.location.size else 0.0
+        balanced = kept * (offsets - (self.weights @ offsets)[:, None])
         lacking = np.maximum(wanted - (self.weights @ balanced**2)[:, None], 0.0)
-        factor = np.sqrt(1 + lacking / spread**2)
-        return widened(self.network.head, raw, centre, spread, balanced - offsets, factor)
+        factor = np.sqrt(1 + lacking / self._tempered(spread) ** 2)
+        return widened(head, raw, centre, spread, balanced - offsets, factor)

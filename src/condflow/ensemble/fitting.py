@@ -97,7 +97,8 @@ def fit_ensemble(
     # What the user says of how to hold rows out takes precedence.
     told = stated or validation or stream or train.groups is not None or not plan.early_stopping
     found = None if told else detect_dependence(features, schema, train, parallel)
-    ensemble = ensemble.with_informative_gaps(train)
+    imputation = ensemble.imputation.without_informative_gaps(train, ensemble.centres_and_spreads)
+    ensemble = replace(ensemble, imputation=imputation)
     extrapolation = Extrapolation.fit(
         features.inputs.encoder,
         train.columns,
@@ -108,11 +109,7 @@ def fit_ensemble(
     )
     ensemble = replace(ensemble, extrapolation=extrapolation, constrained=constrained)
     if found and found.dependence.kind != "category":  # imputation serves a new level
-        blocked = features.for_folds(found.folds(train), train, plan, rng, parallel)
-        gate = fit_gate(
-            replace(trainer, features=blocked), found, recipes, train, chosen, features.data
-        )
-        ensemble = replace(ensemble, gate=gate)
+        ensemble = replace(ensemble, gate=fit_gate(trainer, found, recipes, train, chosen))
 
     novelty = Novelty.fit(features.inputs.encoder, columns, features.log_distances)
     history = [point for choice in choices for point in choice.candidate.history]

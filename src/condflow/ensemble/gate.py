@@ -12,16 +12,24 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
+from condflow.ensemble.drift import Drift
+from condflow.ensemble.widening import widened
+from condflow.features.base_learners import BaseLearners
+from condflow.features.inputs import Inputs
+from condflow.nn.batched_mlp import BatchedMLP
 from condflow.numerics.arrays import Floats
 from condflow.numerics.distinct import digests
 from condflow.persistence.registry import stored
 
-GROWTHS = np.array(
-    [0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0]
-)  # of the variance, over a typical horizon
+# The candidates for the growth of the variance over a typical horizon, equally likely a priori.
+GROWTHS = np.array([0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0])
 MAX_SQUARE = 25.0  # of a normal score, so that one row does not set the growth
 EFFECTIVE_ROWS = 30.0  # errors in time are so alike that all folds together count as this many rows
 CLOSED = 0.02  # a gate below this is shut, which spares running the twins
+INVERSE_PENALTY = (
+    10.0  # of its logistic regression: weak, since the two kinds of row may not overlap
+)
+FARTHEST = 1e3  # in spans of the training times; a time further off counts as this far
 
 
 @stored("Horizon")
@@ -45,18 +53,22 @@ class Horizon:
         growth = GROWTHS[np.searchsorted(posterior, posterior[-1] / 2)]
         return cls(column, (times.min(), times.max()), typical, horizons.max(), growth)
 
+    def bounded(self, columns: Floats) -> Floats:
+        (first, last), bounded = self.span, columns.copy()
+        reach = FARTHEST * (last - first)
+        bounded[:, self.column] = columns[:, self.column].clip(first - reach, last + reach)
+        return bounded
+
     def of(self, columns: Floats) -> Floats:
         times = columns[:, self.column]
         return np.nan_to_num(np.abs(times - times.clip(*self.span)))
 
     def factor(self, horizons: Floats) -> Floats:
-        """Past all horizons that were tried, it grows even if none of them showed growth."""
+        """On the twins' spread, which stays as it is between the training times."""
         variance = (1 + self.growth * horizons / self.typical) / (1 + self.growth)
-        return np.sqrt(
-            np.maximum(
-                variance, np.where(horizons > self.longest, np.sqrt(horizons / self.longest), 0.0)
-            )
-        )
+        # Past all horizons that were tried, it grows even if none of them showed growth.
+        least = np.where(horizons > self.longest, np.sqrt(horizons / self.longest), 0.0)
+        return np.where(horizons > 0, np.sqrt(np.maximum(variance, least)), 1.0)
 
 
 @stored("Gate")
@@ -68,13 +80,15 @@ class Gate:
     known: NDArray[np.uint64]  # the digests of their values in training, ascending
     coefficients: Floats  # of a logistic regression: the intercept, the inputs, and a known key
     horizon: Horizon | None
+    drift: Drift | None = None
+    base_learners: BaseLearners | None = None  # of the target less its drift, if it has one
 
     @staticmethod
     def coefficients_for(near: np.ndarray, far: np.ndarray) -> Floats:
         from sklearn.linear_model import LogisticRegression
 
         labels = np.repeat([0, 1], [len(near), len(far)])
-        fitted = LogisticRegression(C=10.0, class_weight="balanced").fit(
+        fitted = LogisticRegression(C=INVERSE_PENALTY, class_weight="balanced").fit(
             np.vstack([near, far]), labels
         )
         return np.append(fitted.intercept_, fitted.coef_).astype(float)
@@ -88,3 +102,20 @@ class Gate:
         if self.horizon:
             shares[self.horizon.of(columns) > 0] = 1.0
         return np.maximum(shares - CLOSED, 0.0) / (1 - CLOSED)
+
+    def twins_raw(
+        self, twins: BatchedMLP, inputs: Inputs, columns: Floats, x: np.ndarray
+    ) -> np.ndarray:
+        """The head's parameters (n_raw, M, n) by these twins, for rows whose usual inputs are x."""
+        if not self.horizon:
+            return twins.raw(x)
+        columns, head = self.horizon.bounded(columns), twins.network.head
+        if self.drift:
+            x = inputs.transform(columns, self.base_learners, float, "F")
+        raw, horizons = twins.raw(x), self.horizon.of(columns)
+        centre, spread = head.centre_and_spread(raw, twins.shared)
+        shift, factor = np.zeros(1), self.horizon.factor(horizons)
+        if self.drift:
+            shift = self.drift.of(columns).T[:, None]
+            factor = np.hypot(factor, self.drift.slope_errors[:, None, None] * horizons / spread)
+        return widened(head, raw, centre, spread, shift, factor)

@@ -91,25 +91,23 @@ class Features:
         plan: Plan,
         rng: np.random.Generator,
         parallel: Parallel,
+        same_targets: bool,
     ) -> Self:
-        """With the base learners' predictions out of these folds instead."""
-        assert self.process
-        x, encoder, covariance = (
-            self.data.x.copy(),
-            self.inputs.encoder,
-            self.process.covariance,
+        """With base learners of `train`, and their predictions out of these folds."""
+        x, encoder = self.data.x.copy(), self.inputs.encoder
+        covariance = self.process.covariance if self.process and same_targets else None
+        encoded, n_trees = x[:, 1 : 1 + encoder.width], plan.effort.n_trees // 2
+        learners, x[:, self._predicted] = BaseLearners.fit(
+            encoder, encoded, train, folds, n_trees, rng, parallel, covariance=covariance
         )
-        x[:, self._predicted] = BaseLearners.fit(
-            encoder,
-            x[:, 1 : 1 + encoder.width],
-            train,
-            folds,
-            plan.effort.n_trees // 2,
-            rng,
-            parallel,
-            covariance=covariance,
-        )[1]
-        return replace(self, data=self.data._replace(x=x))
+        return replace(self, base_learners=learners, data=TrainingData.of(x, [train]))
+
+    def partial_residuals(self, column: int, y: Floats) -> Floats:
+        """The targets, less what the ridge makes of all but this numeric column."""
+        assert self.base_learners
+        x, slot = self.data.x, int(np.searchsorted(self.inputs.encoder.numbers, column))
+        own = x[:, [1 + slot]] * self.base_learners.ridge.slopes[slot]
+        return y - x[:, self.predictions[:, 0]] + own
 
     @property
     def process(self) -> GaussianProcess | None:

@@ -1,11 +1,15 @@
 """Trains the twins that serve unfamiliar rows where rows depend on each other. See `gate.py`."""
 
+from dataclasses import replace
+
 import numpy as np
 from joblib import delayed
 
 from condflow.data.examples import Examples
 from condflow.data.folds import Fold
+from condflow.ensemble.drift import Drift
 from condflow.ensemble.gate import Gate, Horizon
+from condflow.ensemble.preparation import Features
 from condflow.ensemble.selection import Choice, Trainer
 from condflow.features.dependence import Found
 from condflow.nn.batched_mlp import BatchedMLP
@@ -15,57 +19,86 @@ from condflow.training.batches import Floats32, TrainingData
 from condflow.training.member import Member, train
 from condflow.training.recipes import Recipe
 
-DRIFT = (
-    0.08  # in log temperature: the next stretch is a little stranger than the held-out ones were
-)
+MARGIN = 0.08  # in log temperature: the next stretch is a little stranger than the held-out ones
 NOT_AVERAGED = 0.6  # the share of the ensemble's usual cut in temperature that is taken back
 
 
 def fit_gate(
-    trainer: Trainer,
-    found: Found,
-    recipes: list[Recipe],
-    examples: Examples,
-    near: list[Choice],
-    near_data: TrainingData,
+    trainer: Trainer, found: Found, recipes: list[Recipe], examples: Examples, near: list[Choice]
 ) -> Gate:
-    """`trainer` has the features of the blocked folds, and `near` is what random folds chose."""
-    folds, data = found.folds(examples), trainer.features.data
+    """`near` is what the `trainer` chose on random folds."""
+    folds, usual = found.folds(examples), trainer.features
+    drift = _drift(trainer, found, examples)
+    learned = drift.removed_from(examples) if drift else examples
+    blocked = usual.for_folds(
+        folds, learned, trainer.plan, trainer.rng, trainer.parallel, same_targets=not drift
+    )
+    trainer = replace(trainer, features=blocked)
     far = [choice for choice in trainer.select(recipes, folds) if choice.weight]
+    horizon = _horizon(found, folds, max(far, key=lambda choice: choice.weight), blocked.data)
+    keys = digests(examples.columns[:, found.key])
+    return Gate(
+        twins=_twins(trainer, near, far, found.dependence.in_sequence),
+        inputs=usual.remoteness,
+        key=found.key,
+        known=np.unique(keys),
+        coefficients=_coefficients(usual, blocked, folds, keys),
+        horizon=horizon,
+        drift=drift,
+        base_learners=blocked.base_learners if drift else None,
+    )
 
-    squares = _squared_scores(max(far, key=lambda choice: choice.weight), data)
-    in_sequence = found.dependence.kind != "clusters"
 
-    # Each network's twin gets a recipe, so that the twins together have the far recipes' weights.
+def _drift(trainer: Trainer, found: Found, examples: Examples) -> Drift | None:
+    movable = trainer.network.head.slots.location.size  # fixed kernels cannot follow a line
+    if found.time_column is None or not movable:
+        return None
+    effects = trainer.features.partial_residuals(found.time_column, examples.points)
+    return Drift.fit(found.time_column, found.units, effects, examples.weights)
+
+
+def _horizon(found: Found, folds: list[Fold], best: Choice, data: TrainingData) -> Horizon | None:
+    if found.time_column is None:
+        return None
+    times, squares = found.units, np.concatenate(_squared_scores(best, data))
+    horizons = np.concatenate([times[fold.held] - times[fold.train].max() for fold in folds])
+    return Horizon.fit(found.time_column, times, horizons, squares)
+
+
+def _coefficients(
+    usual: Features, blocked: Features, folds: list[Fold], keys: np.ndarray
+) -> Floats:
+    """Of the gate, which tells rows that were held out in blocks from those held out at random."""
+    _, labels, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    among = np.column_stack([usual.data.x[:, usual.remoteness], sizes[labels] > 1])
+    remoteness = blocked.data.x[:, blocked.remoteness]
+    apart = [
+        np.column_stack([remoteness[fold.held], np.isin(keys[fold.held], keys[fold.train])])
+        for fold in folds
+    ]
+    return Gate.coefficients_for(among, np.vstack(apart))
+
+
+def _twins(trainer: Trainer, near: list[Choice], far: list[Choice], in_sequence: bool) -> Floats32:
+    """One for each network, with recipes in the proportions of the `far` choices' weights."""
     members = [(choice, index) for choice in near for index in range(len(choice.log_temperatures))]
     weights = np.array([choice.weight / len(choice.log_temperatures) for choice, _ in members])
-    picks = np.searchsorted(
-        np.cumsum([c.weight for c in far])[:-1], np.cumsum(weights) - weights / 2
-    )
-    tasks = []
+    edges = np.cumsum([choice.weight for choice in far])[:-1]
+    picks = np.searchsorted(edges, np.cumsum(weights) - weights / 2)
+    data, tasks = trainer.features.data, []
     for (choice, index), pick in zip(members, picks, strict=True):
         draws = np.split(choice.candidate.best.stack, len(choice.log_temperatures))[index]
         # With the same shared weights, the outputs of the two can be mixed.
         shared, best = trainer.network.parts(draws[0]).shared, far[pick].candidate.best
-        twin = trainer.member(far[pick].candidate.recipe, Fold.everything(len(examples)), shared)
+        twin = trainer.member(far[pick].candidate.recipe, Fold.everything(len(data.x)), shared)
         wanted = far[pick].log_temperatures.mean(axis=0)
-        if in_sequence:  # a drift surprises all networks alike, so that little averages away
-            wanted += DRIFT + NOT_AVERAGED * np.maximum(best.log_temperature - np.median(wanted), 0)
+        if in_sequence:  # a change surprises all networks alike, so that little averages away
+            wanted += MARGIN + NOT_AVERAGED * np.maximum(
+                best.log_temperature - np.median(wanted), 0
+            )
         warmer = wanted - choice.log_temperatures[index]
         tasks.append(delayed(_trained)(twin, data, best.step, len(draws), warmer))
-
-    inputs, keys = trainer.features.remoteness, digests(examples.columns[:, found.key])
-    _, labels, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-    among = np.column_stack([near_data.x[:, inputs], sizes[labels] > 1])
-    apart = [np.column_stack([data.x[h][:, inputs], np.isin(keys[h], keys[t])]) for t, h in folds]
-    coefficients = Gate.coefficients_for(among, np.vstack(apart))
-    horizon = None
-    if found.dependence.kind == "time" and found.position is not None:
-        times = found.units
-        horizons = np.concatenate([times[fold.held] - times[fold.train].max() for fold in folds])
-        horizon = Horizon.fit(found.position, times, horizons, np.concatenate(squares))
-    twins = np.vstack(trainer.parallel(tasks))
-    return Gate(twins, inputs, found.key, np.unique(keys), coefficients, horizon)
+    return np.vstack(trainer.parallel(tasks))
 
 
 def _trained(

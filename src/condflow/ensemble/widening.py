@@ -13,7 +13,7 @@ def widened(
 
     What is added is unknown, so the shape fades toward a Gaussian as the factor grows.
     """
-    kept = np.minimum(factor**-2.0, 1.0)
+    kept = np.broadcast_to(np.maximum(factor, 1.0) ** -2.0, centre.shape)
     result, (location, log_scale) = raw * kept.min(axis=0), head.slots
     result[location] = kept * raw[location] + (1 - kept) * centre + shift
     result[log_scale] = kept * raw[log_scale] + (1 - kept) * np.log(spread) + np.log(factor)

@@ -29,6 +29,7 @@ MIN_UNITS, MAX_CLUSTER = 20, 60  # times or clusters; and a cluster's average ro
 MIN_CLUSTERED = 0.7  # share of the rows that have a companion
 MIN_CORRELATION, CHANCE = 0.15, 4.0  # of the errors of related rows; and in standard errors
 MIN_RATIO = 1.12  # of the errors, over those of random folds
+MAX_UNDATED = 0.05  # the share of rows in which a time may be missing
 SORTED = 0.95  # the share of a column's steps that go one way
 IN_ORDER = 0.98  # the rank correlation of a time column with the rows' order
 MAX_COLUMNS, MAX_KEY = 64, 16  # that are searched for ties: singly, and together
@@ -62,6 +63,10 @@ class Found(NamedTuple):
     position: int | None = None  # of the column
     key: Index = np.empty(0, np.intp)  # the columns in which clusters of rows agree exactly
 
+    @property
+    def time_column(self) -> int | None:
+        return self.position if self.dependence.kind == "time" else None
+
     def folds(self, train: Examples) -> list[Fold]:
         """Folds whose held-out rows are as unfamiliar as the future, or a new cluster."""
         if self.dependence.kind == "time":
@@ -84,10 +89,8 @@ def find_dependence(
     """
     if len(train) < MIN_ROWS:
         return None
-    proposals, key = (
-        list(_in_sequence(schema, train, _standard_ranks(residuals))),
-        np.empty(0, np.intp),
-    )
+    proposals = list(_in_sequence(schema, train, _standard_ranks(residuals)))
+    key = np.empty(0, np.intp)
     if near_copies:
         key = _cluster_key(schema, train)
         units = distinct_rows(train.columns[:, key])[1] if len(key) else near_copies()
@@ -113,15 +116,20 @@ def _in_sequence(schema: Schema, train: Examples, scores: Floats) -> Iterator[Fo
     by_target = any(map(_is_sorted, train.points.T))
     serial = not by_target and _is_clear((scores[1:] * scores[:-1]).mean(axis=0), len(train))
     times = [
-        (column.kind != "date", -len(np.unique(values)), j)
+        j
         for j, (column, values) in enumerate(zip(schema.columns, train.columns.T, strict=True))
-        if (column.kind == "date" or (serial and column.kind == "number" and _is_in_order(values)))
-        and np.isnan(values).mean() < 1 - SORTED
+        if column.kind == "date" or (serial and column.kind == "number" and _is_in_order(values))
+        if np.isnan(values).mean() < MAX_UNDATED and len(np.unique(values)) >= MIN_UNITS
     ]
-    if times and -(best := min(times))[1] >= MIN_UNITS:
-        values = train.columns[:, best[2]]
+    if times:
+        # A date before a number, and then the finest.
+        j = max(
+            times,
+            key=lambda j: (schema.columns[j].kind == "date", len(np.unique(train.columns[:, j]))),
+        )
+        values = train.columns[:, j]
         units = np.where(np.isnan(values), np.nanmedian(values), values)
-        yield Found(Dependence("time", schema.columns[best[2]].name), units, best[2])
+        yield Found(Dependence("time", schema.columns[j].name), units, j)
     if serial:
         yield Found(Dependence("order"), np.arange(len(train)))
 
@@ -163,21 +171,23 @@ def _is_sorted(values: Floats) -> bool:
 
 
 def _is_in_order(values: Floats) -> bool:
-    scores = _standard_ranks(np.column_stack([np.nan_to_num(values), np.arange(len(values))]))
+    known = values[~np.isnan(values)]
+    if len(known) < MIN_ROWS:
+        return False
+    scores = _standard_ranks(np.column_stack([known, np.arange(len(known))]))
     return bool(abs(scores.prod(axis=1).mean()) > IN_ORDER)
 
 
 def _repeats(values: Floats) -> bool:
+    """Whether there are as many ties as clusters need: at least, pairs of the clustered rows."""
     return len(np.unique(values)) < (1 - MIN_CLUSTERED / 2) * len(values)
 
 
 def _are_clusters(units: Index) -> bool:
     sizes = np.bincount(units)
-    many = (
-        len(sizes) >= max(MIN_UNITS, len(units) / MAX_CLUSTER)
-        and sizes.max() < len(units) / N_FOLDS
-    )
-    return bool(many and sizes[sizes > 1].sum() >= MIN_CLUSTERED * len(units))
+    many = len(sizes) >= max(MIN_UNITS, len(units) / MAX_CLUSTER)
+    each_fits_a_fold = sizes.max() < len(units) / N_FOLDS
+    return bool(many and each_fits_a_fold and sizes[sizes > 1].sum() >= MIN_CLUSTERED * len(units))
 
 
 def _intraclass(units: Index, scores: Floats) -> Floats:
