@@ -6,13 +6,16 @@ import warnings
 from pathlib import Path
 
 from benchmarks.accuracy.report import fill
-from benchmarks.known_truth import outcomes
+from benchmarks.known_truth import outcomes, situations
 from benchmarks.known_truth.figures import Figure, table
 from condflow.persistence.model_file import atomic_path
 
 ROOT = Path(__file__).parents[2]
 RESULTS = ROOT / "benchmarks" / "results" / "known_truth"
-PARTS = {"outcomes": (outcomes.CHECKS, ROOT / "docs" / "targets.md")}
+PARTS = {
+    "outcomes": (outcomes.CHECKS, ROOT / "docs" / "targets.md"),
+    "situations": (situations.CHECKS, ROOT / "docs" / "unfamiliar-rows.md"),
+}
 
 
 def run(part: str, only: str, redo: bool) -> None:
