@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import gmean
 
-from benchmarks.accuracy.methods import BASELINES, PEERS
+from benchmarks.accuracy.methods import BASELINES, PEERS, PLAN
 from benchmarks.accuracy.results import Ratio, Results, geometric_mean
 from benchmarks.accuracy.run import TIMING
 from benchmarks.accuracy.scenarios import TABLES
@@ -20,6 +20,17 @@ UCI_NLL = {
     "power": 2.42,
     "protein": 1.80,
     "yacht": -0.50,
+}
+# What the first release, 0.1.0, scored for fits that were told `groups`, or `cv=TimeSeriesSplit(5)`.
+TOLD_CRPS = {
+    "unseen_groups": {
+        "airfoil": 1.0427,
+        "bike_sharing": 18.25,
+        "california_housing": 25870.0,
+        "concrete": 2.7798,
+        "munich_rent": 71.279,
+    },
+    "future": {"bike_sharing": 31.038, "fama_french": 0.52753, "seoul_temperature": 0.71999},
 }
 TITLES = {
     "suite": "Suite",
@@ -177,6 +188,22 @@ def baseline_goal(results: Results, group: str) -> Goal:
     return Goal(*goal[:2], f"{ratio} ({table})", ratio.value <= 1.10, done)
 
 
+def untold_goal(results: Results) -> Goal:
+    """Against `TOLD_CRPS`, since a fit that is told may itself get better or worse."""
+    name = "The future and unseen groups, told nothing: CRPS over the first release's when told"
+    goal, untold = Goal(f"{name}, geometric mean", "≤ 1.02"), {g: PLAN[g][0] for g in TOLD_CRPS}
+    found = [
+        crps / told
+        for group, tables in TOLD_CRPS.items()
+        for table, told in tables.items()
+        if (crps := results.mean(group, table, untold[group], "crps")) is not None
+    ]
+    if not found:
+        return goal
+    done = all(complete(results, group, method) for group, method in untold.items())
+    return Goal(*goal[:2], f"{gmean(found):.3f}", gmean(found) <= 1.02, done)
+
+
 def goals(results: Results) -> Iterator[Goal]:
     yield from lead_goals(results, "suite")
     yield from (likelihood_goal(results, "uci", *item) for item in UCI_NLL.items())
@@ -187,6 +214,7 @@ def goals(results: Results) -> Iterator[Goal]:
     yield from (baseline_goal(results, group) for group in ("few_rows", "noise_only", "wide"))
     yield coverage_goal(results, "unseen_groups", "balanced")
     yield coverage_goal(results, "future", "time-cv")
+    yield untold_goal(results)
     found = ratios(results, "suite", "balanced", "continuous")
     done = complete(results, "suite", "balanced", "continuous")
     yield from crps_goals(
