@@ -274,3 +274,9 @@ def test_a_new_level_is_unfamiliar_and_a_known_one_is_not():
     model = fit(X[:500], (X["x"] + (X["c"] == "a") + rng.normal(size=1500))[:500])
     assert np.mean(model.novelty(X[500:]) > 0.95) < 0.1
     assert model.novelty(X[500:].assign(c="z")).min() == 1
+
+
+def test_the_twins_read_the_time_only_if_it_helps_ahead():
+    X, y = daily_weather(125, 3)
+    assert not fit(X, y).ensemble_.gate.reads_time
+    assert fit(*walk(21)).ensemble_.gate.reads_time

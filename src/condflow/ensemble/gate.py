@@ -81,7 +81,8 @@ class Gate:
     coefficients: Floats  # of a logistic regression: the intercept, the inputs, and a known key
     horizon: Horizon | None
     drift: Drift | None = None
-    base_learners: BaseLearners | None = None  # of the target less its drift, if it has one
+    reads_time: bool = True
+    base_learners: BaseLearners | None = None  # the twins' own, if they have a drift or no time
 
     @staticmethod
     def coefficients_for(near: np.ndarray, far: np.ndarray) -> Floats:
@@ -110,8 +111,11 @@ class Gate:
         if not self.horizon:
             return twins.raw(x)
         columns, head = self.horizon.bounded(columns), twins.network.head
-        if self.drift:
-            x = inputs.transform(columns, self.base_learners, float, "F")
+        if self.base_learners:
+            read = columns.copy()
+            if not self.reads_time:
+                read[:, self.horizon.column] = np.nan
+            x = inputs.transform(read, self.base_learners, float, "F")
         raw, horizons = twins.raw(x), self.horizon.of(columns)
         centre, spread = head.centre_and_spread(raw, twins.shared)
         shift, factor = np.zeros(1), self.horizon.factor(horizons)

@@ -91,15 +91,22 @@ class Features:
         plan: Plan,
         rng: np.random.Generator,
         parallel: Parallel,
-        same_targets: bool,
+        same_rows: bool,
     ) -> Self:
-        """With base learners of `train`, and their predictions out of these folds."""
-        x, encoder = self.data.x.copy(), self.inputs.encoder
-        covariance = self.process.covariance if self.process and same_targets else None
+        """With base learners of `train`, and their predictions out of these folds.
+
+        `same_rows` says that its columns and targets are still those that these features have.
+        """
+        x = self.data.x.copy() if same_rows else self.inputs.transform(train.columns, None)
+        encoder = self.inputs.encoder
+        covariance = self.process.covariance if self.process and same_rows else None
         encoded, n_trees = x[:, 1 : 1 + encoder.width], plan.effort.n_trees // 2
         learners, x[:, self._predicted] = BaseLearners.fit(
             encoder, encoded, train, folds, n_trees, rng, parallel, covariance=covariance
         )
+        # A line through a short first stretch can run wild, and would swamp all other rows.
+        ridge, y = self.predictions[:, 0], train.points
+        x[:, ridge] = x[:, ridge].clip(y.min(axis=0), y.max(axis=0))
         return replace(self, base_learners=learners, data=TrainingData.of(x, [train]))
 
     def partial_residuals(self, column: int, y: Floats) -> Floats:

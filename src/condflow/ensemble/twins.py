@@ -1,20 +1,24 @@
 """Trains the twins that serve unfamiliar rows where rows depend on each other. See `gate.py`."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from joblib import delayed
 
 from condflow.data.examples import Examples
 from condflow.data.folds import Fold
+from condflow.data.subsampling import subsample
 from condflow.ensemble.drift import Drift
 from condflow.ensemble.gate import Gate, Horizon
 from condflow.ensemble.preparation import Features
 from condflow.ensemble.selection import Choice, Trainer
+from condflow.features.base_learners import RIDGE_ROWS
 from condflow.features.dependence import Found
 from condflow.nn.batched_mlp import BatchedMLP
 from condflow.numerics.arrays import Floats
 from condflow.numerics.distinct import digests
+from condflow.numerics.ridge import Ridge
 from condflow.training.batches import Floats32, TrainingData
 from condflow.training.member import Member, train
 from condflow.training.recipes import Recipe
@@ -30,12 +34,16 @@ def fit_gate(
     folds, usual = found.folds(examples), trainer.features
     drift = _drift(trainer, found, examples)
     learned = drift.removed_from(examples) if drift else examples
-    blocked = usual.for_folds(
-        folds, learned, trainer.plan, trainer.rng, trainer.parallel, same_targets=not drift
+    out_of_folds = partial(
+        usual.for_folds, folds, plan=trainer.plan, rng=trainer.rng, parallel=trainer.parallel
     )
-    trainer = replace(trainer, features=blocked)
+    blocked = read = out_of_folds(learned, same_rows=not drift)
+    timeless = _without_time(found, learned, blocked, folds)
+    if timeless:
+        read = out_of_folds(timeless, same_rows=False)
+    trainer = replace(trainer, features=read)
     far = [choice for choice in trainer.select(recipes, folds) if choice.weight]
-    horizon = _horizon(found, folds, max(far, key=lambda choice: choice.weight), blocked.data)
+    horizon = _horizon(found, folds, max(far, key=lambda choice: choice.weight), read.data)
     keys = digests(examples.columns[:, found.key])
     return Gate(
         twins=_twins(trainer, near, far, found.dependence.in_sequence),
@@ -45,7 +53,8 @@ def fit_gate(
         coefficients=_coefficients(usual, blocked, folds, keys),
         horizon=horizon,
         drift=drift,
-        base_learners=blocked.base_learners if drift else None,
+        reads_time=not timeless,
+        base_learners=read.base_learners if drift or timeless else None,
     )
 
 
@@ -55,6 +64,28 @@ def _drift(trainer: Trainer, found: Found, examples: Examples) -> Drift | None:
         return None
     effects = trainer.features.partial_residuals(found.time_column, examples.points)
     return Drift.fit(found.time_column, found.units, effects, examples.weights)
+
+
+def _without_time(
+    found: Found, examples: Examples, blocked: Features, folds: list[Fold]
+) -> Examples | None:
+    """The examples with their time missing, if it only misleads about the next stretch.
+
+    It does if a ridge regression without it beats every base learner that has it.
+    """
+    if found.time_column is None:
+        return None
+    columns, y, weights = examples.columns.copy(), examples.points, examples.weights
+    columns[:, found.time_column] = np.nan
+    x, with_time, without = blocked.inputs.encoder.transform(columns), [], []
+    for past, held in folds:
+        rows = past[subsample(len(past), RIDGE_ROWS)]
+        errors = Ridge.fit(x[rows], y[rows], weights[rows]).predict(x[held]) - y[held]
+        without.append(weights[held] @ np.abs(errors).sum(axis=1))
+        errors = blocked.data.x[held][:, blocked.predictions] - y[held, :, None]
+        with_time.append(weights[held] @ np.abs(errors).sum(axis=1))
+    misleads = sum(without) < np.sum(with_time, axis=0).min()
+    return replace(examples, columns=columns) if misleads else None
 
 
 def _horizon(found: Found, folds: list[Fold], best: Choice, data: TrainingData) -> Horizon | None:
