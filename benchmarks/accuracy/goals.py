@@ -21,7 +21,7 @@ UCI_NLL = {
     "protein": 1.80,
     "yacht": -0.50,
 }
-# What the first release, 0.1.0, scored for fits that were told `groups`, or `cv=TimeSeriesSplit(5)`.
+# What release 0.1.0 scored when it was told `groups`, or `cv=TimeSeriesSplit(5)`.
 TOLD_CRPS = {
     "unseen_groups": {
         "airfoil": 1.0427,

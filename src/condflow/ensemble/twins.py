@@ -60,7 +60,8 @@ def fit_gate(
 
 def _drift(trainer: Trainer, found: Found, examples: Examples) -> Drift | None:
     movable = trainer.network.head.slots.location.size  # fixed kernels cannot follow a line
-    if found.time_column is None or not movable:
+    # With a context, such as an exposure or a truncation, the targets cannot simply be shifted.
+    if found.time_column is None or not movable or examples.context is not None:
         return None
     effects = trainer.features.partial_residuals(found.time_column, examples.points)
     return Drift.fit(found.time_column, found.units, effects, examples.weights)
