@@ -123,7 +123,12 @@ def coverage_goal(results: Results, group: str, method: str, min_rows: int = 0) 
 def lead_goals(results: Results, group: str) -> Iterator[Goal]:
     done = complete(results, group, "balanced") and peers_ran(results, group)
     found = ratios(results, group, "balanced", *PEERS)
-    yield from crps_goals(f"{TITLES[group]}: CRPS over the best peer's", found, (0.93, 1.02), done)
+    yield from crps_goals(
+        f"{TITLES[group]}: CRPS over the best peer's",
+        found,
+        (0.89 if group == "suite" else 0.91, 1.02),
+        done,
+    )
     yield nll_goal(results, group)
     yield coverage_goal(results, group, "balanced", min_rows=500)
 

@@ -1,6 +1,7 @@
 """`evaluate` and `report`. A model is only ever judged on rows that it has not seen."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,9 @@ def _unseen_by(
             f"In fitting, {fitted}. This file does not show it, perhaps since its order differs, "
             "so the scores may flatter."
         )
-    copy = fit_on(clone(model).set_params(target=model.target_), train)
+    # The warp is chosen anew, as the model's was, along with any guessed bound.
+    kinds = [replace(kind, warp="auto") for kind in model.target_space_.targets]
+    copy = fit_on(clone(model).set_params(target=kinds), train)
     return copy, fit_baselines(model.target_, train), test, summary.describe_split(split)
 
 
