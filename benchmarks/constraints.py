@@ -199,7 +199,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.constraints", description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
-    parser.add_argument("--effort", default="balanced")
+    parser.add_argument("--effort", default="fast")
     parser.add_argument("--seed", type=int, default=0)
     options, records = parser.parse_args(), []
     for part in options.parts:
