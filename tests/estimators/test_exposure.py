@@ -50,6 +50,13 @@ def test_large_overdispersed_counts_get_their_spread():
         assert np.median(ratios) == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_very_rare_claims_give_about_their_average_rate(seed):
+    y = np.random.default_rng(seed).poisson(0.015 * X["years"])
+    rates = quick(exposure="years").fit(X, y).predict(NEW.assign(years=1.0))
+    assert rates.mean() == pytest.approx(y.sum() / X["years"].sum(), rel=0.15)
+
+
 @pytest.mark.parametrize("case", TARGETS)
 def test_model_files_totals_and_no_exposure(case, tmp_path):
     model, rows = fitted(case), NEW[:20].assign(years=np.linspace(0, 2, 20))
@@ -102,6 +109,7 @@ def test_weights_a_validation_set_and_a_policy_limit():
         ({}, {"truncation": (-1, None)}, "exposure does not work together with truncation"),
         ({}, {"y": CLAIMS - 1}, "negative in row"),
         ({}, {"y": CLAIMS + 0.5}, "neither whole nor ever 0"),
+        ({}, {"y": 99.5 * (X.index < 3)}, "it takes 5 losses"),
         ({}, {"y": 0 * CLAIMS}, "always 0"),
         ({}, {"y": np.c_[CLAIMS, CLAIMS]}, "exposure needs a single target"),
         ({}, {"y_upper": CLAIMS + 1}, "may be censored"),

@@ -45,6 +45,16 @@ def test_both_limits_with_a_validation_set_through_a_pipeline():
     assert (dist.cdf(-0.7) + dist.sf(1.5)).mean() == pytest.approx(hidden, abs=0.04)
 
 
+def test_a_cap_keeps_its_share():
+    X, signal, rng = table(3000)
+    y = rng.lognormal(signal, 1).clip(max=4)
+    model = quick().fit(X[y > 0.4], y[y > 0.4], truncation=(0.4, None))
+    dist = model.predict_dist(X[:1000])
+    assert model.target_.masses == (4,)
+    assert dist.pmf(4).mean() == pytest.approx(np.mean(y == 4), abs=0.02)
+    assert dist.cdf(0.4).mean() == pytest.approx(np.mean(y <= 0.4), abs=0.05)
+
+
 def test_counts_without_their_zeros():
     X, signal, rng = table(5000)
     y = rng.poisson(2.5 * np.exp(signal))

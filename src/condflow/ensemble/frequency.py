@@ -23,6 +23,7 @@ from condflow.numerics.ridge import Ridge
 PENALTIES, N_FOLDS = (300.0, 60.0, 12.0, 2.0), 4
 MAX_LOG_MEAN = 40.0
 SOFTENING = 4.0  # counts below about this give linear residuals, and larger ones logarithmic
+MAX_SPREAD = 4.0  # of the residuals. Very rare events would give inputs on which training diverges.
 VARIATION = (0.1, 1.0)  # the range of the rates' coefficient of variation at the start
 BLOCK, MAX_CORRECTION = 8192, 1.0  # rows at once, and the log of the largest factor on the rates
 
@@ -84,7 +85,7 @@ def _residuals(counts: Floats, means: Floats, binary: bool, typical: float) -> F
     """They average about the error of the log mean, and are tame even at a tiny exposure."""
     ratios = (_expected(counts, means, binary) + SOFTENING) / (means + SOFTENING)
     residuals = np.log(ratios) * (typical + SOFTENING) / typical
-    return residuals - residuals.mean()
+    return (residuals - residuals.mean()) / max(residuals.std() / MAX_SPREAD, 1.0)
 
 
 def with_residuals(constrained: Constrained, examples: Examples, binary: bool) -> Examples:

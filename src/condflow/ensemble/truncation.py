@@ -33,6 +33,7 @@ PENALTY, MAX_ROWS, BLOCK = 2.0, 20_000, 8192
 DISCOUNT = 0.998
 EXTREME = 1e-4  # the level at which the outermost stand-in values lie
 MOSTLY_UNSEEN = 0.5
+OPEN = np.array([-np.inf, np.inf])
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,58 @@ class Scale:
 
 
 @dataclass(frozen=True)
-class Pilot:
+class Kind:
+    """The target as the pilot sees it: continuous, but rounded to any grid and held at any caps."""
+
     stated: Target  # with the grid and the masses settled
     grid: Grid | None
+    caps: tuple[float, float]  # masses at the ends of the range; infinite where there is none
+
+    @classmethod
+    def of(cls, setting: Any, data: Observations) -> Self:
+        (stated,) = targets_of(setting, data.names)
+        found: Any = TargetSpace.kinds(setting, data)[0]
+        grid = Grid(found.step, found.origin or 0.0) if found.step else None
+        masses = list(found.masses or ())
+        if grid and is_auto(stated.masses) and data.limits is not None:
+            # Next to a limit, a grid's values end abruptly without being a floor or a cap.
+            low, high = data.limits[data.weights > 0].T
+            masses = [m for m in masses if low.min() + grid.step < m < high.max() - grid.step]
+        y = data.y[data.weights > 0]
+        floor, cap = (
+            float(end) if end in masses and y.min() < y.max() else side * np.inf
+            for side, end in ((-1, y.min()), (1, y.max()))
+        )
+        stated = replace(stated, step=found.step, origin=found.origin, masses=masses)
+        return cls(stated, grid, (floor, cap))
+
+    @property
+    def support(self) -> Floats:
+        half = self.grid.step / 2 if self.grid else 0.0
+        return np.where(np.isinf(self.caps), np.add(self.stated._bounds, [-half, half]), OPEN)
+
+    def intervals(self, data: Observations) -> tuple[Floats, Floats]:
+        """The targets' ends and their limits, each (2, n). On a grid, both are edges of cells."""
+        (first, last), (floor, cap) = np.hstack([data.y, data.y_upper]).T, self.caps
+        ends = np.where([first <= floor, last >= cap], OPEN[:, None], [first, last])
+        low, high = np.tile(OPEN, (len(first), 1)).T if data.limits is None else data.limits.T
+        limits = np.where([low < floor, high > cap], OPEN[:, None], [low, high])
+        if (grid := self.grid) is None:
+            return ends, limits
+        (first, last), (low, high) = grid.position(ends), grid.position(limits)
+        ends = grid.value(np.stack([np.ceil(first) - 0.5, np.floor(last) + 0.5]))
+        limits = grid.value(np.stack([np.floor(low) + 0.5, np.ceil(high) - 0.5]))
+        return ends.clip(*limits), limits
+
+    def observed(self, y: Floats) -> Floats:
+        return (
+            (self.grid.nearest(y) if self.grid else y).clip(*self.stated._bounds).clip(*self.caps)
+        )
+
+
+@dataclass(frozen=True)
+class Pilot:
+    kind: Kind
     seen: Floats  # (2,): no training row could have shown a value beyond these
     encoder: Encoder
     n_rows: int
@@ -72,18 +122,18 @@ class Pilot:
     @classmethod
     def fit(cls, setting: Any, schema: Schema, columns: Floats, data: Observations) -> Self:
         counted = np.flatnonzero(data.weights)
-        stated, grid = _kind(setting, data)
+        kind = Kind.of(setting, data)
         encoder = Encoder.fit(schema, columns[counted], data.weights[counted])
         rows = affordable(encoder, counted, MAX_ROWS)
         x, weights = additive_design(encoder, columns[rows], len(rows)), data.weights[rows]
-        ends, limits = _continuous(data, grid)
+        ends, limits = kind.intervals(data)
         seen = np.array([limits[0, counted].min(), limits[1, counted].max()])
-        scales = _scales(stated, grid, ends[:, counted])
-        ends, limits = ends[:, rows], limits[:, rows].clip(*_support(stated, grid))
+        scales = _scales(kind, ends[:, counted])
+        ends, limits = ends[:, rows], limits[:, rows].clip(*kind.support)
         fits = [_regress(s, x, ends, limits, weights / weights.mean()) for s in scales]
         margins = [MARGIN * (scale.power != 1) for scale in scales]
         best = int(np.nanargmin(np.add([loss for *_, loss in fits], margins)))
-        return cls(stated, grid, seen, encoder, len(rows), scales[best], *fits[best][:2])
+        return cls(kind, seen, encoder, len(rows), scales[best], *fits[best][:2])
 
     def _means(self, columns: Floats) -> Floats:
         intercept, slopes = self.coefficients[0], self.coefficients[1:]
@@ -96,17 +146,16 @@ class Pilot:
         return ((self.scale(y) - means) / self.deviation).clip(-FAR, FAR)
 
     def _values(self, means: Floats, scores: Floats) -> Floats:
-        y = self.scale.inverse(means + self.deviation * scores)
-        return (self.grid.nearest(y) if self.grid else y).clip(*self.stated._bounds)
+        return self.kind.observed(self.scale.inverse(means + self.deviation * scores))
 
     def _range(self, means: Floats) -> Floats:
-        return self._scores(means, np.array(_support(self.stated, self.grid))[:, None])
+        return self._scores(means, self.kind.support[:, None])
 
     def untruncated(self, columns: Floats, data: Observations) -> Observations:
         """Each target moved from its rank between its limits to the same rank without limits."""
         if data.limits is None:
             return data
-        means, (ends, limits) = self._means(columns), _continuous(data, self.grid)
+        means, (ends, limits) = self._means(columns), self.kind.intervals(data)
         exact, whole = data.y[:, 0] == data.y_upper[:, 0], self._range(means)
         low, high = self._scores(means, limits).clip(*whole)
         with np.errstate(all="ignore"):
@@ -116,7 +165,7 @@ class Pilot:
             moved = self._values(means, stats.truncnorm.ppf(ranks, *whole))
         given = np.hstack([data.y, data.y_upper]).T
         stays = np.isinf(limits).all(axis=0) | np.isinf(given) | ~np.isfinite(moved)
-        y, y_upper = np.where(stays | np.isin(given, self.stated.masses or ()), given, moved)
+        y, y_upper = np.where(stays | np.isin(given, self.kind.stated.masses or ()), given, moved)
         return replace(data, y=y[:, None], y_upper=np.maximum(y, y_upper)[:, None], limits=None)
 
     def target_space(
@@ -138,11 +187,11 @@ class Pilot:
                 stacklevel=4,
             )
         if outliers:  # their shares were those among the visible rows
-            window = self._scores(means, _continuous(data, self.grid)[1])
+            window = self._scores(means, self.kind.intervals(data)[1])
             hidden = 1 / np.diff(ndtr(window), axis=0)[0].clip(min=EXTREME)
             shares = outliers.shares / np.average(hidden, weights=data.weights)
             outliers = replace(outliers, shares=shares)
-        return TargetSpace.fit(self.stated, both, outliers)
+        return TargetSpace.fit(self.kind.stated, both, outliers)
 
     def _unseen(self, means: Floats) -> Floats:
         """Each row's chance to lie below and above all that any row could have shown: (2, n)."""
@@ -157,7 +206,7 @@ class Pilot:
         """With untruncated points, and the context that `ShiftedHead` reads for truncation."""
         examples, axis = space.examples(columns, data, groups), space.axes[0]
         points = space.examples(columns, self.untruncated(columns, data)).points
-        limits = _continuous(data, self.grid)[1][:, examples.kept]
+        limits = self.kind.intervals(data)[1][:, examples.kept]
         means, rng = self._means(examples.columns), np.random.default_rng(0)
 
         def latent(low: Floats, high: Floats) -> Floats:
@@ -190,44 +239,15 @@ class Pilot:
         )
 
 
-def _kind(setting: Any, data: Observations) -> tuple[Target, Grid | None]:
-    """The stated target, with the grid and the masses that the visible rows show."""
-    (stated,) = targets_of(setting, data.names)
-    found: Any = TargetSpace.kinds(setting, data)[0]
-    grid = Grid(found.step, found.origin or 0.0) if found.step else None
-    masses = list(found.masses or ())
-    if grid and is_auto(stated.masses) and data.limits is not None:
-        # Next to a limit, a grid's values end abruptly without being a floor or a cap.
-        low, high = data.limits.T
-        masses = [m for m in masses if m - grid.step > low.min() and m + grid.step < high.max()]
-    return replace(stated, step=found.step, origin=found.origin, masses=masses), grid
-
-
-def _continuous(data: Observations, grid: Grid | None) -> tuple[Floats, Floats]:
-    """The targets' ends and their limits, each (2, n). On a grid, both are edges of cells."""
-    ends = np.hstack([data.y, data.y_upper]).T
-    limits = (
-        np.outer([-1, 1], np.full(len(data.y), np.inf)) if data.limits is None else data.limits.T
-    )
-    if grid is None:
-        return ends, limits
-    (first, last), (low, high) = grid.position(ends), grid.position(limits)
-    limits = grid.value(np.stack([np.floor(low) + 0.5, np.ceil(high) - 0.5]))
-    return grid.value(np.stack([np.ceil(first) - 0.5, np.floor(last) + 0.5])).clip(*limits), limits
-
-
-def _support(stated: Target, grid: Grid | None) -> tuple[float, float]:
-    (low, high), half = stated._bounds, grid.step / 2 if grid else 0.0
-    return low - half, high + half
-
-
-def _scales(stated: Target, grid: Grid | None, ends: Floats) -> list[Scale]:
+def _scales(kind: Kind, ends: Floats) -> list[Scale]:
     """Those that could hold the values: the plain one, and bent ones if all are positive."""
-    values, origin = ends[np.isfinite(ends)], _support(stated, grid)[0]
+    values, origin = ends[np.isfinite(ends)], kind.support[0]
     if np.isinf(origin):
-        origin = -grid.step / 2 if grid else 0.0
+        origin = -kind.grid.step / 2 if kind.grid else 0.0
     positive = (ends[1] > origin).all() and values.min() >= origin
-    bare = [Scale(power, origin) for power in (1.0, *(POWERS if positive and stated.warp else ()))]
+    bare = [
+        Scale(power, origin) for power in (1.0, *(POWERS if positive and kind.stated.warp else ()))
+    ]
     known = [scale(values[values > origin] if scale.power < 1 else values) for scale in bare]
     return [
         replace(scale, centre=t.mean(), spread=t.std() or 1.0)

@@ -23,6 +23,7 @@ from condflow.targets.warps import Warp
 
 # Whole numbers on no plain grid are amounts of money only if they are large and often zero.
 LARGE_COUNT, MANY_ZEROS = 100, 0.05
+MIN_LOSSES = 5
 
 
 def settle(setting: Any, data: Observations) -> Target:
@@ -49,6 +50,11 @@ def settle(setting: Any, data: Observations) -> Target:
         raise ValueError(
             f"exposure needs a count, or a loss with a mass at zero, but {data.names[0]!r} is "
             "neither whole nor ever 0. Model its ratio to the exposure instead."
+        )
+    if not is_count and (n_losses := np.count_nonzero(y)) < MIN_LOSSES:
+        raise ValueError(
+            f"With exposure, it takes {MIN_LOSSES} losses above 0 to learn their size, but "
+            f"{data.names[0]!r} has {n_losses}."
         )
     if is_count:
         return Target(0, None, 1, None, 0, warp=False)

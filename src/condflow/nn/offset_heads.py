@@ -175,7 +175,7 @@ class CountHead(OffsetHead):
     ) -> Array:
         xp = namespace(raw)
         log_weights, log_means, log_sizes = self._components(raw, y[1:], log_temperature)
-        means = xp.exp(xp.maximum(log_means, -MAX_LOG_MEAN))
+        means = xp.exp(xp.clip(log_means, -MAX_LOG_MEAN, MAX_LOG_MEAN))
         if self.binary:
             return xp.where(y[0] > 0, xp.log(-xp.expm1(-means)), -means)[0]
         return logsumexp(log_weights + log_pmf(y[0], means, xp.exp(log_sizes)))
