@@ -2,7 +2,7 @@
 
     python -m benchmarks.accuracy.board [--rows 1000 5000 20000] [--effort balanced] [--redo]
 
-It adds what benchmarks/results/board.jsonl lacks, and writes the tables in docs/accuracy.md.
+It adds what benchmarks/results/board/scores.jsonl lacks, and writes the tables in docs/accuracy.md.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from benchmarks.datasets import DATA
 from condflow import NormalizingFlowNetwork
 
 ROOT = Path(__file__).parents[2]
-RESULTS, PAGE = ROOT / "benchmarks" / "results" / "board.jsonl", ROOT / "docs" / "accuracy.md"
+RESULTS, PAGE = ROOT / "benchmarks/results/board/scores.jsonl", ROOT / "docs" / "accuracy.md"
 SIZES, SPLITS = (1000, 5000, 20_000), 5
 LEADER, RUNNER_UP = "TabPFN-2.5", "TabICLv2"
 GRID_POINTS, GRID_MARGIN = 200, 0.05
