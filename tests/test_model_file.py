@@ -117,7 +117,7 @@ from condflow.persistence.registry import BY_NAME
 condflow.load(sys.argv[1])
 known = set(BY_NAME)
 for module in pkgutil.walk_packages(condflow.__path__, "condflow."):
-    if not module.name.endswith("__main__"):
+    if not module.name.endswith(("__main__", ".skpro")):  # skpro is optional
         importlib.import_module(module.name)
 assert known == set(BY_NAME), set(BY_NAME) - known
 """

@@ -43,6 +43,7 @@ def command(*arguments):
     return subprocess.run(line, check=True, capture_output=True, text=True).stdout
 
 
+@pytest.mark.filterwarnings("ignore:Censoring hid every value")  # rightly said of its mean
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*/*.condflow")), ids=lambda path: path.stem)
 def test_predictions_are_unchanged(path):
     expected = json.loads((path.parent / "answers.json").read_text("utf-8"))[path.stem]

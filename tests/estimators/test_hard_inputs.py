@@ -294,7 +294,11 @@ def test_unknown_values_widen_a_model_that_never_saw_any():
 
     model, (X, y) = fit(*table(1000, 0), settings={"effort": "balanced"}), table(500, 1)
     assert 0.8 < coverage(model, X.assign(a=np.nan), y) < 0.97
-    assert 0.8 < coverage(model, X.assign(town="new"), y) < 0.97
+    assert coverage(model, X.assign(town="new"), y) > 0.8
+    # A ninth town falls outside the range of eight 2 times in 9, so its interval must be wider
+    # than the known towns need. Student's prediction interval, with t = 1.895, says how wide.
+    widths = np.diff(model.predict_interval(X.assign(town="new"), 0.9))
+    assert widths.mean() == pytest.approx(2 * 1.895 * np.sqrt(6 * 9 / 8), rel=0.1)
     mixed = X[:4].assign(a=[np.nan, *X["a"][1:4]])
     assert_allclose(model.predict(mixed)[1:], model.predict(X[1:4]))
 

@@ -180,7 +180,9 @@ class TransformedTarget(_IncreasingTransform):
         return result
 
     def lacks_moment(self, order: float) -> np.ndarray:
-        heavy = self.latent.lacks_moment(order) | np.less(self.axis.tail_indices, order)[:, None]
+        # An estimated index is too uncertain to rule out a moment beyond the variance.
+        estimated = np.less(self.axis.tail_indices, min(order, 2))[:, None]
+        heavy = self.latent.lacks_moment(order) | estimated
         return heavy & np.isinf(self.axis.support)[:, None]
 
     def _unrounded(self, latent: Univariate) -> Univariate:

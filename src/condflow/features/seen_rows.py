@@ -27,6 +27,7 @@ COMMON, NOTABLE = 0.1, 0.01
 class SeenRows:
     keys: NDArray[np.uint64]  # the digests of the rows' features, ascending
     outputs: NDArray[np.float32]
+    varying: NDArray[np.bool_]  # a column that was constant in training tells no rows apart
 
     @classmethod
     def fit(cls, train: Examples, outputs: Floats) -> Self | None:
@@ -39,12 +40,16 @@ class SeenRows:
             if len(repeats) >= COMMON * len(train) or agreeing > (1 + by_chance) / 2:
                 return None
         rows = subsample(len(train), MAX_ROWS)  # those that the process keeps
-        keys, kept = np.unique(digests(train.columns[rows]), return_index=True)
-        return cls(keys, outputs[rows][kept].astype(np.float32))
+        columns = train.columns[rows]
+        varying = np.fmin.reduce(columns) < np.fmax.reduce(columns)
+        if not varying.any():
+            return None
+        keys, kept = np.unique(digests(columns[:, varying]), return_index=True)
+        return cls(keys, outputs[rows][kept].astype(np.float32), varying)
 
     def restore(self, columns: Floats, outputs: Floats) -> Floats:
         """`outputs`, with those of training rows replaced in place."""
-        keys = digests(columns)
+        keys = digests(columns[:, self.varying])
         places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         seen = self.keys[places] == keys
         outputs[seen] = self.outputs[places[seen]]
