@@ -80,7 +80,8 @@ def fit_ensemble(
     choices = trainer.select(recipes, folds, stream)
     chosen = [choice for choice in choices if choice.weight]
     # A time series' splitter never trains on the newest rows, which matter most.
-    if stated and len(np.unique(np.concatenate([fold.train for fold in folds]))) < len(train):
+    trained = np.unique(np.concatenate([fold.train for fold in folds]))
+    if stated and not stream and len(trained) < len(train):
         chosen = [_refitted(trainer, choice, len(train)) for choice in chosen]
     ensemble = _assemble(trainer, chosen, train)
 
