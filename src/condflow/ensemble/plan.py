@@ -41,7 +41,7 @@ class Effort:
 
 EFFORTS = {
     "fast": Effort((SCOUTED, SHARP), members=(2, 2, 1), n_trees=10, work=0.6),
-    "balanced": Effort((SCOUTED, SHARP, SMOOTH), members=(4, 3, 2), n_trees=16, work=1.0),
+    "balanced": Effort((SCOUTED, SHARP, SMOOTH), members=(4, 4, 2), n_trees=16, work=1.0),
     "best": Effort(
         (SCOUTED, SHARP, SMOOTH, STACKED, NOISY), (10, 4, 3), n_trees=32, work=2.5, n_processes=4
     ),
